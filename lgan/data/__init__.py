@@ -1,0 +1,1 @@
+"""DataModules, and the distributions and simulators behind them."""
