@@ -1,0 +1,5 @@
+"""Entropic optimal transport that stops on a tolerance. It needs torch alone."""
+
+from lgan.transport.divergence import Transport, sinkhorn_divergence, solve
+
+__all__ = ["Transport", "sinkhorn_divergence", "solve"]

@@ -1,0 +1,245 @@
+"""The public functions: entropic transport and the Sinkhorn divergence, with their gradients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lgan.errors import ConvergenceError, InputError
+from lgan.transport.clouds import Cloud, check_positive, checked_clouds, exact_arithmetic
+from lgan.transport.kernels import KernelFactory, kernel_for
+from lgan.transport.problem import Settings, Solution, solve_pair, solve_self
+
+TOLERANCE = 0.01
+MAX_ITERATIONS = 500
+# Past this ratio of squared radius to eps, float32 can't resolve the kernel's exponents.
+FLOAT32_SHARPNESS = 1e5
+# Below this share of the squared radius, a float32 result is mostly rounding.
+FLOAT32_RESOLUTION = 5e-5
+
+
+@dataclass(frozen=True)
+class Transport:
+    """The result of `solve`.
+
+    Attributes:
+        value: OT_eps or S_eps, one for each problem of the batch. It is differentiable once, in
+            both clouds and their weights.
+    """
+
+    value: Tensor
+    _cross: Solution
+    _self_terms: tuple[Solution, ...]
+    _data: Cloud
+
+    @property
+    def converged(self) -> bool:
+        """Whether every problem of the batch reached the tolerance."""
+        return all(term.converged for term in (self._cross, *self._self_terms))
+
+    @property
+    def iterations(self) -> int:
+        """Scaling and Newton steps between x and y, over all annealing stages."""
+        return self._cross.iterations
+
+    @property
+    def marginal_error(self) -> Tensor:
+        """The root mean square relative error of the plan's marginals."""
+        return self._cross.marginal_error.reshape(self.value.shape)
+
+    def x_potential(self, points: Tensor) -> Tensor:
+        """The potential f of OT_eps(x, y) on x's side, at any points (..., count, dim)."""
+        return self._evaluate(self._cross, points)
+
+    def y_potential(self, points: Tensor) -> Tensor:
+        """The potential g of OT_eps(x, y) on y's side, at any points (..., count, dim)."""
+        return self._evaluate(self._cross.flipped(), points)
+
+    def _evaluate(self, solution: Solution, points: Tensor) -> Tensor:
+        points = torch.as_tensor(points)
+        points = points[:, None] if points.ndim == 1 else points
+        cloud, _, _ = checked_clouds(points, self._data.points[0], None, None, True)
+        batched = cloud.points.expand(self.value.numel(), -1, -1)
+        return solution.potential_at(batched).reshape(*self.value.shape, -1).to(self.value.dtype)
+
+    def checked_value(self) -> Tensor:
+        """The value, or a ConvergenceError."""
+        if not self.converged:
+            raise ConvergenceError(
+                f"transport did not converge in {self.iterations} iterations at eps="
+                f"{self._cross.eps:g} (marginal error {float(self.marginal_error.max()):.1e}): "
+                "raise eps or max_iterations"
+            )
+        return self.value
+
+
+class _KnownGradient(torch.autograd.Function):
+    """A value whose gradients in its inputs are already computed."""
+
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, gradients: list[Tensor | None], *_: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("transport has no second derivative: don't use create_graph=True")
+        return None, None, *(None if g is None else upstream[0] * g for g in ctx.gradients)
+
+
+def _weight_gradient(solution: Solution, cloud: Cloud) -> Tensor:
+    """The derivative of OT_eps in the weights of its first argument."""
+    potential = solution.potential_at(cloud.points)
+    if solution.rho is None:
+        return potential
+    relaxed = torch.expm1(potential / -solution.rho) * -(solution.rho + solution.eps)
+    return relaxed + solution.eps * (solution.y.cloud.mass - 1)
+
+
+def _solve_terms(
+    x: Cloud,
+    y: Cloud,
+    settings: Settings,
+    debias: bool,
+    wanted: tuple[bool, bool],
+    warm_start: Transport | None,
+) -> Transport:
+    self_terms: tuple[Solution, ...] = ()
+    baseline: Tensor | float = 0.0
+    if debias:
+        cached = warm_start._self_terms[1:] if warm_start and warm_start._data.equals(y) else ()
+        if cached and (cached[0].eps, cached[0].rho) == (settings.eps, settings.rho):
+            data_term = cached[0] if cached[0].converged and not wanted[1] else None
+        else:
+            data_term = None
+        self_terms = (
+            solve_self(x, settings, wanted[0]),
+            data_term or solve_self(y, settings, wanted[1]),
+        )
+        baseline = (self_terms[0].value + self_terms[1].value) / 2
+        if settings.rho is not None:
+            baseline = baseline - settings.eps / 2 * (x.mass - y.mass).square()
+    start = warm_start._cross if warm_start else None
+    cross = solve_pair(x, y, settings, wanted, baseline, start)
+    # A copy, so that a later change to the caller's tensor can't pass for the cached cloud.
+    data = Cloud(y.points.clone(), y.weights.clone())
+    return Transport(cross.value - baseline, cross, self_terms, data)
+
+
+def _solve_precisely(
+    x: Cloud, y: Cloud, settings: Settings, solve_terms: Callable[[Cloud, Cloud], Transport]
+) -> Transport:
+    """Solve in the clouds' type, or in float64 where float32 can't give the tolerance."""
+    first, second = x.for_solver(x.points.dtype), y.for_solver(x.points.dtype)
+    if x.points.dtype == torch.float64 or x.points.device.type == "mps":
+        return solve_terms(first, second)
+    origins = first.mean(), (second if settings.rho is None else first).mean()
+    offsets = torch.cat([first.points - origins[0], second.points - origins[1]], 1)
+    norms = offsets.square().sum(-1)
+    if 1e-20 < settings.eps < 1e20 and float(norms.amax()) < FLOAT32_SHARPNESS * settings.eps:
+        result = solve_terms(first, second)
+        resolved = result.value.flatten() >= FLOAT32_RESOLUTION * (norms.mean(1) + settings.eps)
+        if result.converged and bool(resolved.all()):
+            return result
+    return solve_terms(x.for_solver(torch.float64), y.for_solver(torch.float64))
+
+
+def solve(
+    x: Tensor,
+    y: Tensor,
+    eps: float,
+    a: Tensor | None = None,
+    b: Tensor | None = None,
+    *,
+    debias: bool = True,
+    rho: float | None = None,
+    tolerance: float = TOLERANCE,
+    max_iterations: int = MAX_ITERATIONS,
+    warm_start: Transport | None = None,
+    kernel: KernelFactory = kernel_for,
+) -> Transport:
+    """Solve entropic transport with the cost |x - y|^2, and report on the solve.
+
+    Args:
+        x: Points, (..., n, dim).
+        y: Points, (..., m, dim). One cloud may be shared by a batch of the other.
+        eps: The entropic regularisation, in units of squared distance.
+        a: Weights of x, (..., n). Uniform by default, and normalised unless `rho` is given.
+        b: Weights of y, (..., m).
+        debias: Give S_eps = OT_eps(x, y) - OT_eps(x, x) / 2 - OT_eps(y, y) / 2, not OT_eps.
+        rho: For unbalanced transport, the weight of the KL penalty on each marginal.
+        tolerance: The relative error allowed in the gradient. The value is more accurate.
+        max_iterations: The most steps to take.
+        warm_start: An earlier result. Its potentials start this solve, and its OT_eps(y, y) is
+            reused if y, b and eps are the same.
+        kernel: Builds the operator that stands for the kernel matrix.
+    """
+    for name, number in (("eps", eps), ("tolerance", tolerance), ("rho", rho)):
+        if number is not None:
+            check_positive(name, number)
+    source, target, batch = checked_clouds(x, y, a, b, balanced=rho is None)
+    if warm_start and warm_start._data.points.shape[::2] != target.points.shape[::2]:
+        raise InputError("warm_start comes from clouds of another dimension or batch size")
+    settings = Settings(float(eps), rho, tolerance, max_iterations, kernel)
+    inputs = source.points, source.weights, target.points, target.weights
+    needed = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
+
+    with exact_arithmetic(source.points.device):
+        result = _solve_precisely(
+            source,
+            target,
+            settings,
+            lambda p, q: _solve_terms(p, q, settings, debias, (needed[0], needed[2]), warm_start),
+        )
+        gradients = [
+            *_gradients(result, result._cross, 0, source, needed[1]),
+            *_gradients(result, result._cross.flipped(), 1, target, needed[3]),
+        ]
+        # The dual is a lower bound, so it can fall a rounding error below zero.
+        value = result.value.clamp(min=0).to(source.points.dtype)
+    if any(needed):
+        value = _KnownGradient.apply(value, gradients, *inputs)
+    return Transport(value.reshape(batch), result._cross, result._self_terms, result._data)
+
+
+def _gradients(
+    result: Transport, cross: Solution, side: int, cloud: Cloud, in_weights: bool
+) -> list[Tensor | None]:
+    """The gradients in the points and the weights of `cloud`, the first argument of `cross`."""
+    own = result._self_terms[side] if result._self_terms else None
+    points, weights = cross.x.gradient, None
+    if points is not None:
+        if own is not None:
+            assert own.x.gradient is not None
+            points = points - own.x.gradient
+        points = points * (cloud.weights.mT > 0)
+    if in_weights:
+        weights = _weight_gradient(cross, cloud)
+        if own is not None:
+            weights = weights - _weight_gradient(own, cloud)
+            if cross.rho is not None:
+                weights = weights + cross.eps * (cross.x.cloud.mass - cross.y.cloud.mass)
+    return [None if g is None else g.to(cloud.points.dtype) for g in (points, weights)]
+
+
+def sinkhorn_divergence(
+    x: Tensor,
+    y: Tensor,
+    eps: float = 0.005,
+    a: Tensor | None = None,
+    b: Tensor | None = None,
+    **options: Any,
+) -> Tensor:
+    """The converged, differentiable Sinkhorn divergence S_eps. Takes the options of `solve`.
+
+    Raises:
+        ConvergenceError: If the tolerance was not reached.
+
+    >>> x = torch.tensor([[0.0], [1.0]])
+    >>> round(float(sinkhorn_divergence(x, x + 3, eps=0.01)), 3)
+    9.0
+    """
+    return solve(x, y, eps, a, b, **options).checked_value()

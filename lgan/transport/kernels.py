@@ -1,0 +1,125 @@
+"""Kernel operators: all that the solver knows about the cost.
+
+An operator stands for the matrix K_ij = exp(offset_j - |x_i - y_j|^2 / eps - shift_i), where
+shift_i makes the largest entry of each row 1. Clouds are (batch, points, dim). Vectors are
+(batch, count, points), so that several pass through the kernel in one product.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+LOG2_E = math.log2(math.e)
+# The most entries that a stored kernel may have: 1 GiB in float32, with its inner products.
+DENSE_ENTRIES = 2**27
+TILE_ENTRIES = 2**20
+
+
+class Kernel(Protocol):
+    def absorb(self, offset: Tensor, eps: float) -> Tensor:
+        """Set the column offsets and eps. Returns the row shifts."""
+
+    def apply(self, columns: Tensor) -> Tensor:
+        """K v, for each vector v on the columns."""
+
+    def transpose(self, rows: Tensor) -> Tensor:
+        """K^T u, for each vector u on the rows."""
+
+    def gram(self, row_scale: Tensor, basis: Tensor | None) -> Tensor:
+        """M M^T for M = basis K^T diag(row_scale). No basis stands for the identity."""
+
+
+KernelFactory = Callable[[Tensor, Tensor], Kernel]
+
+
+def squared_norms(points: Tensor) -> Tensor:
+    return points.square().sum(-1).unsqueeze(1)
+
+
+def _exponentiate(exponents: Tensor) -> Tensor:
+    # Base 2 is several times faster than base e on CPUs. The floor keeps products of two
+    # entries out of the denormal range, where arithmetic is slow.
+    floor = -55.0 if exponents.dtype == torch.float32 else -400.0
+    return exponents.clamp_(min=floor).exp2_()
+
+
+def _gram(matrix: Tensor, row_scale: Tensor, basis: Tensor | None) -> Tensor:
+    factor = (matrix.mT if basis is None else torch.bmm(basis, matrix.mT)) * row_scale
+    return torch.bmm(factor, factor.mT)
+
+
+class DenseKernel:
+    """The whole matrix in memory."""
+
+    def __init__(self, x: Tensor, y: Tensor) -> None:
+        self._x_norms, self._y_norms = squared_norms(x), squared_norms(y)
+        self._products = torch.bmm(x, y.mT)
+        self._matrix = torch.empty_like(self._products)
+
+    def absorb(self, offset: Tensor, eps: float) -> Tensor:
+        column_terms = (offset - self._y_norms / eps) * LOG2_E
+        torch.add(column_terms, self._products, alpha=2 * LOG2_E / eps, out=self._matrix)
+        largest = self._matrix.amax(-1, keepdim=True)
+        _exponentiate(self._matrix.sub_(largest))
+        return largest.mT / LOG2_E - self._x_norms / eps
+
+    def apply(self, columns: Tensor) -> Tensor:
+        return torch.bmm(columns, self._matrix.mT)
+
+    def transpose(self, rows: Tensor) -> Tensor:
+        return torch.bmm(rows, self._matrix)
+
+    def gram(self, row_scale: Tensor, basis: Tensor | None) -> Tensor:
+        return _gram(self._matrix, row_scale, basis)
+
+
+class StreamedKernel:
+    """Tiles of rows, rebuilt at every product: memory is linear in the number of points."""
+
+    def __init__(self, x: Tensor, y: Tensor, tile_entries: int = TILE_ENTRIES) -> None:
+        self._x, self._y = x, y
+        self._tile_rows = max(16, tile_entries // (y.shape[0] * y.shape[1]))
+
+    def _exponents(self) -> Iterator[tuple[slice, Tensor]]:
+        for start in range(0, self._x.shape[1], self._tile_rows):
+            rows = slice(start, start + self._tile_rows)
+            tile = torch.baddbmm(self._column_terms, self._x[:, rows], self._y.mT, alpha=self._gain)
+            yield rows, tile
+
+    def _tiles(self) -> Iterator[tuple[slice, Tensor]]:
+        for rows, tile in self._exponents():
+            yield rows, _exponentiate(tile.sub_(self._largest[:, rows]))
+
+    def absorb(self, offset: Tensor, eps: float) -> Tensor:
+        self._column_terms = (offset - squared_norms(self._y) / eps) * LOG2_E
+        self._gain = 2 * LOG2_E / eps
+        self._largest = torch.empty_like(self._x[..., :1])
+        for rows, tile in self._exponents():
+            self._largest[:, rows] = tile.amax(-1, keepdim=True)
+        return self._largest.mT / LOG2_E - squared_norms(self._x) / eps
+
+    def apply(self, columns: Tensor) -> Tensor:
+        result = columns.new_empty(*columns.shape[:2], self._x.shape[1])
+        for rows, tile in self._tiles():
+            result[..., rows] = torch.bmm(columns, tile.mT)
+        return result
+
+    def transpose(self, rows: Tensor) -> Tensor:
+        result = rows.new_zeros(*rows.shape[:2], self._y.shape[1])
+        for part, tile in self._tiles():
+            result.baddbmm_(rows[..., part], tile)
+        return result
+
+    def gram(self, row_scale: Tensor, basis: Tensor | None) -> Tensor:
+        parts = (_gram(tile, row_scale[..., rows], basis) for rows, tile in self._tiles())
+        return sum(parts, next(parts))
+
+
+def kernel_for(x: Tensor, y: Tensor) -> Kernel:
+    """The fastest operator that fits in memory."""
+    if x.shape[0] * x.shape[1] * y.shape[1] <= DENSE_ENTRIES:
+        return DenseKernel(x, y)
+    return StreamedKernel(x, y)

@@ -1,0 +1,188 @@
+"""The one iteration that solves entropic transport, on any kernel operator.
+
+The row potential is eliminated, which leaves a concave problem in the column potential. Scaling
+(Sinkhorn) steps run while they converge quickly, and damped Newton steps take over when they
+don't. eps is annealed from a value where the problem is easy.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from lgan.transport.kernels import Kernel
+from lgan.transport.newton import NewtonSystem, dot
+import os
+P=lambda k,v: float(os.environ.get(k,v))
+ANNEALING_FACTOR = P("AF",4.0)
+# The marginal error at which an annealing stage is good enough to start the next.
+STAGE_ERROR = P("SE",0.05)
+# Scaling steps go on while each leaves at most this share of the error.
+QUICK_RATE = P("QR",0.6)
+# Log-scalings are moved into the kernel past this, before entries that were floored matter.
+LARGEST_SCALING = 8.0
+DAMP=P("DAMP",0.1)
+CAP=P("CAP",4)
+FORCE=P("FORCE",0.2)
+EXTRA=P("EXTRA",1)
+
+
+class DualIterate:
+    """Potentials and the plan that they define: P_ij = u_i K_ij v_j, with exact row marginals.
+
+    `softness` is eps / rho, which is 0 for balanced transport.
+    """
+
+    def __init__(self, kernel: Kernel, a: Tensor, b: Tensor, rho: float | None) -> None:
+        self.kernel, self.a, self.b, self.rho = kernel, a, b, rho
+        self._log_b = b.log()
+        self._tiny = math.sqrt(torch.finfo(a.dtype).tiny)
+        self.iterations = 0
+
+    def restart(self, g: Tensor, eps: float) -> None:
+        self.eps = eps
+        self.softness = 0.0 if self.rho is None else eps / self.rho
+        self._absorbed = g / eps
+        self._shift = self.kernel.absorb(self._absorbed + self._log_b, eps)
+        self.move_to(torch.zeros_like(g))
+
+    def move_to(self, log_scaling: Tensor) -> None:
+        self.log_scaling, self.v = log_scaling, log_scaling.exp()
+        self.row_sums = self.kernel.apply(self.v)
+        self.row_mass, self.target = self.a, self.b
+        if self.rho is not None:
+            self.row_mass = (self.a * torch.exp(self.f / -self.rho)).clamp(min=self._tiny)
+            self.target = (self.b * torch.exp(self.g / -self.rho)).clamp(min=self._tiny)
+        self.u = self.row_mass / self.row_sums
+
+    def advance(self, step: Tensor) -> None:
+        log_scaling = self.log_scaling + step
+        if float(log_scaling.abs().amax()) > LARGEST_SCALING:
+            self.restart((self._absorbed + log_scaling) * self.eps, self.eps)
+        else:
+            self.move_to(log_scaling)
+
+    def measure(self) -> Tensor:
+        """Update the column masses. Returns their root mean square relative error."""
+        self.column_mass = (self.v * self.kernel.transpose(self.u)).clamp_(min=self._tiny)
+        self.residual = self.target - self.column_mass
+        spread = torch.maximum(self.target, self.column_mass)
+        self.error = dot(self.residual, self.residual / spread)
+        if self.rho is not None:
+            self.error /= spread.sum(-1, keepdim=True)
+        return self.error.sqrt_()
+
+    @property
+    def f(self) -> Tensor:
+        return (self._shift + self.row_sums.log()) * (-self.eps / (1 + self.softness))
+
+    @property
+    def g(self) -> Tensor:
+        return (self._absorbed + self.log_scaling) * self.eps
+
+    def value(self) -> Tensor:
+        """The dual objective, which is a lower bound on OT_eps."""
+        if self.rho is None:
+            return dot(self.a, self.f) + dot(self.b, self.g)
+        rows = dot(self.a, torch.expm1(self.f / -self.rho)) * -(self.rho + self.eps)
+        columns = dot(self.b, torch.expm1(self.g / -self.rho)) * -self.rho
+        mass_a, mass_b = self.a.sum(-1, keepdim=True), self.b.sum(-1, keepdim=True)
+        return rows + columns + self.eps * mass_a * (mass_b - 1)
+
+
+def _newton_step(state: DualIterate, system: NewtonSystem, forcing: float) -> None:
+    """Take a Newton step, damped by the error and shortened until the objective rises."""
+    softness, row_mass, target = state.softness, state.row_mass, state.target
+    diagonal = torch.maximum(state.column_mass, target) * (1 + softness + DAMP * state.error)
+    row_scale = state.u / (row_mass * (1 + softness)).sqrt()
+    step = system.solve(state.residual, diagonal, state.v, row_scale, forcing)
+    step = step.nan_to_num_(0, 0, 0)
+    step = step * (CAP / step.abs().amax(-1, keepdim=True)).clamp_(max=1)
+
+    start, row_sums = state.log_scaling, state.row_sums
+    noise = 4 * torch.finfo(step.dtype).eps * row_mass.sum(-1, keepdim=True)
+    for _ in range(8):
+        state.move_to(start + step)
+        row_change = (state.row_sums / row_sums).log_()
+        if softness:
+            rate = softness / (1 + softness)
+            gain = dot(target, torch.expm1(-softness * step)) / -softness
+            gain -= dot(row_mass, torch.expm1(rate * row_change)) / rate
+        else:
+            gain = dot(target, step) - dot(row_mass, row_change)
+        rose = gain + noise >= 0.1 * dot(state.residual, step)
+        if rose.all():
+            break
+        step = torch.where(rose, step, 0.4 * step)
+
+
+def _solve_stage(
+    state: DualIterate, system: NewtonSystem, allowed: Callable[[], Tensor | float], limit: int
+) -> bool:
+    """Iterate at one eps until the error is what `allowed` returns, or `limit` is reached."""
+    system.forget()
+    previous, slow = math.inf, False
+    while True:
+        error = state.measure()
+        worst = float(error.amax())
+        excess = float((error / allowed()).amax()) if worst <= STAGE_ERROR else math.inf
+        if excess <= 1:
+            return True
+        if state.iterations >= limit or not math.isfinite(worst):
+            return False
+        state.iterations += 1
+        state.advance((state.target / state.column_mass).log_() / (1 + state.softness))
+        slow = slow or worst > QUICK_RATE * previous
+        previous = worst
+        if slow:
+            state.measure()
+            _newton_step(state, system, min(FORCE, max(0.5 / excess, math.sqrt(worst))))
+
+
+def solve_dual(
+    state: DualIterate,
+    columns: Tensor,
+    eps: float,
+    easy_eps: float,
+    allowed: Callable[[], Tensor],
+    max_iterations: int,
+    start: Tensor | None = None,
+) -> bool:
+    """Solve at `eps`, from the column potential `start` or by annealing from `easy_eps`."""
+    system = NewtonSystem(state.kernel, columns)
+    if start is not None:
+        state.restart(start, eps)
+        if float(state.measure().amax()) < WARM_ERROR:
+            return _solve_stage(state, system, allowed, max_iterations)
+    stages = max(0, round(math.log(max(easy_eps, eps) / eps, ANNEALING_FACTOR)))
+    g = torch.zeros_like(state.b)
+    last = None
+    for remaining in range(stages, 0, -1):
+        state.restart(g, eps * ANNEALING_FACTOR**remaining)
+        _solve_stage(state, system, lambda: STAGE_ERROR, max_iterations)
+        g = state.g
+        # Potentials are close to linear in eps, so two stages predict the next.
+        g, last = g if last is None else g + EXTRA*(g - last) / ANNEALING_FACTOR, g
+    state.restart(g, eps)
+    return _solve_stage(state, system, allowed, max_iterations)
+
+WARM_ERROR=0.5
+
+def solve_symmetric(state: DualIterate, eps: float, max_iterations: int) -> bool:
+    """Solve a cloud against itself, to the precision of its type. It takes about ten steps."""
+    state.restart(torch.zeros_like(state.b), eps)
+    # The kernel is positive definite, so this weight contracts the error by 3 at every step.
+    weight = 1 / (1 + 0.5 / (1 + state.softness))
+    goal = torch.finfo(state.b.dtype).eps ** 0.7
+    first_sums = state.row_sums
+    first_f = state.f / eps
+    while True:
+        f = first_f - (state.row_sums / first_sums).log_() / (1 + state.softness)
+        mismatch = f - state.log_scaling
+        converged = float(mismatch.abs().amax()) <= goal
+        if converged or state.iterations >= max_iterations:
+            state.measure()
+            return converged
+        state.iterations += 1
+        state.move_to(torch.add(state.log_scaling, mismatch, alpha=weight))
