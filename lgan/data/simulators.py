@@ -1,0 +1,166 @@
+"""DataModules that draw their rows from a simulator."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lgan.data.base import Batches, DataModule, Rows
+from lgan.data.raw import RawRows, is_labelled, pair_rows
+from lgan.data.sbibm import SBIBM_BOUNDS, SBIBM_TASKS
+from lgan.encoding import Encoding, fit_encoding
+from lgan.errors import InputError
+from lgan.randomness import stream_seed
+
+SBIBM_TEST_ROWS = 1_000
+
+
+class SimulatorDataModule(DataModule):
+    """Pairs of parameters x and measurements y from your own simulator.
+
+    The global generators of NumPy, torch and `random` are seeded around each call and restored
+    after it, so a simulator that draws from them is reproducible.
+
+    Args:
+        simulator: `simulator(n)` returns n pairs as (x, y). With `prior`, `simulator(x)` returns y.
+        simulations: How many pairs to simulate up front, test rows included.
+        fresh: Simulate new pairs for every step. Those drawn up front are then a pilot set.
+        prior: `prior(n)` returns n draws of x.
+        bounds: The (low, high) that x never leaves, or such a pair for each column that has one.
+        test_fraction: The share of `simulations` that training never sees.
+        seed: Seeds the simulator and the split.
+    """
+
+    def __init__(
+        self,
+        simulator: Callable[..., Any],
+        simulations: int = 10_000,
+        fresh: bool = False,
+        prior: Callable[..., Any] | None = None,
+        bounds: Any = None,
+        test_fraction: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(test_fraction, seed)
+        if not callable(simulator):
+            raise InputError(f"simulator must be a function, but got {simulator!r}.")
+        if simulations < 2:
+            raise InputError(f"simulations must be at least 2, but got {simulations}.")
+        self.simulator = simulator
+        self.simulations = simulations
+        self.fresh = fresh
+        self.prior = prior
+        self.bounds = bounds
+
+    def load_rows(self) -> RawRows:
+        return self.simulate(self.simulations, 0, "simulations")
+
+    def fit_encodings(self, rows: RawRows) -> tuple[Encoding, Encoding | None]:
+        return fit_encoding(rows.x, bounds=self.bounds), fit_encoding(rows.y, given=True)
+
+    def summary(self) -> list[str]:
+        return super().summary() + ["Every step trains on new simulations"] * self.fresh
+
+    def batch(self, step: int) -> Rows:
+        """With `fresh`, new rows: `choose_rows` then gives only their shape and their `index`."""
+        if not self.fresh:
+            return super().batch(step)
+        index = self.choose_rows(step)
+        x, y, _ = self.encode(self.simulate(index.numel(), step, "fresh"), step, "fresh")
+        assert y is not None
+        return Rows(x.unflatten(0, index.shape), y.unflatten(0, index.shape), index)
+
+    def train_dataloader(self) -> Batches:
+        # Every rank simulates for itself, so one that draws other numbers would train a model in
+        # other units, and nothing later would notice.
+        if self.trainer is not None and self.trainer.world_size > 1:
+            strategy, fingerprint = self.trainer.strategy, self.fingerprint()
+            if not strategy.reduce_boolean_decision(strategy.broadcast(fingerprint) == fingerprint):
+                raise InputError(
+                    "The simulator gave different rows on different processes. Make it draw from "
+                    "the global generators of NumPy, torch or random, which lgan seeds."
+                )
+        return super().train_dataloader()
+
+    def simulate(self, n: int, step: int, stream: str) -> RawRows:
+        """`n` checked pairs, which depend on the seed, `step` and `stream` alone."""
+        with _seeded_globals(stream_seed(self.seed, step, stream)):
+            pair = self.simulator(n) if self.prior is None else self._through_prior(self.prior(n))
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[1] is None:
+            raise InputError(
+                "simulator(n) must return the pair (x, y), and with a prior, simulator(x) must "
+                f"return y. It returned {type(pair if self.prior is None else None).__name__}."
+            )
+        rows = pair_rows(*pair)
+        if len(rows.x) != n:
+            raise InputError(f"The simulator was asked for {n:,} rows but gave {len(rows.x):,}.")
+        _refuse_non_finite(rows)
+        return rows
+
+    def _through_prior(self, x: Any) -> tuple[Any, Any]:
+        # The simulator gets a copy: one that works in place would overwrite the parameters.
+        return x, self.simulator(x.clone() if isinstance(x, Tensor) else x.copy())
+
+
+class SbibmDataModule(SimulatorDataModule):
+    """A task of the sbibm benchmark. All `simulations` train, and 1,000 more are the test rows.
+
+    Args:
+        task: two_moons, gaussian_mixture, gaussian_linear or slcp.
+        simulations: The budget of simulations to train on.
+        fresh: Simulate new pairs for every step.
+        seed: Seeds the simulator.
+    """
+
+    def __init__(
+        self, task: str = "two_moons", simulations: int = 10_000, fresh: bool = False, seed: int = 0
+    ) -> None:
+        if task not in SBIBM_TASKS:
+            raise InputError(f"Unknown task {task!r}. Choose from {', '.join(SBIBM_TASKS)}.")
+        super().__init__(self._run, simulations, fresh, bounds=SBIBM_BOUNDS.get(task), seed=seed)
+        self.task = task
+
+    def split_rows(self, rows: RawRows) -> tuple[RawRows, RawRows]:
+        return rows, self.simulate(SBIBM_TEST_ROWS, 0, "test simulations")
+
+    def _run(self, n: int) -> tuple[Tensor, Tensor]:
+        return SBIBM_TASKS[self.task](n, torch.default_generator)
+
+
+@contextmanager
+def _seeded_globals(seed: int) -> Iterator[None]:
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    # Asking an unused GPU for its state would start CUDA on it.
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            random.seed(seed)
+            np.random.seed(divmod(seed, 2**32))
+            torch.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _refuse_non_finite(rows: RawRows) -> None:
+    for name, values in zip("xy", rows, strict=True):
+        if is_labelled(values):
+            bad = values.isna() | values.isin([np.inf, -np.inf])
+        elif isinstance(values, Tensor):
+            bad = ~values.isfinite()
+        elif values.dtype.kind == "f":
+            bad = ~np.isfinite(values)
+        else:
+            continue
+        failed = np.flatnonzero(np.asarray(bad).reshape(len(values), -1).any(axis=1))
+        if len(failed):
+            first = np.asarray(rows.take(torch.tensor(failed[:1])).x).ravel()[:8].tolist()
+            raise InputError(
+                f"The simulator gave NaN or infinity in {name} for {len(failed):,} of "
+                f"{len(values):,} rows, first at x = {first}. Fix it there, or narrow the prior."
+            )
