@@ -16,6 +16,8 @@ LOG2_E = math.log2(math.e)
 # The most entries that a stored kernel may have: 1 GiB in float32, with its inner products.
 DENSE_ENTRIES = 2**27
 TILE_ENTRIES = 2**20
+# Up to this dimension, inner products cost less to compute again than to store.
+CHEAP_DIM = 16
 
 
 class Kernel(Protocol):
@@ -51,17 +53,33 @@ def _gram(matrix: Tensor, row_scale: Tensor, basis: Tensor | None) -> Tensor:
     return torch.bmm(factor, factor.mT)
 
 
+def _with_ones(x: Tensor) -> Tensor:
+    return torch.nn.functional.pad(x, (0, 1), value=1.0)
+
+
+def _column_terms(y: Tensor, offset: Tensor, eps: float) -> Tensor:
+    """The matrix whose product with (x, 1) gives the exponents, in base 2 and less |x|^2."""
+    return torch.cat([y.mT * (2 / eps), offset - squared_norms(y) / eps], 1).mul_(LOG2_E)
+
+
 class DenseKernel:
     """The whole matrix in memory."""
 
     def __init__(self, x: Tensor, y: Tensor) -> None:
-        self._x_norms, self._y_norms = squared_norms(x), squared_norms(y)
-        self._products = torch.bmm(x, y.mT)
-        self._matrix = torch.empty_like(self._products)
+        self._x, self._y, self._x_norms = _with_ones(x), y, squared_norms(x)
+        self._matrix = x.new_empty(*x.shape[:2], y.shape[1])
+        self._products: Tensor | None = None
+        self._used = False
 
     def absorb(self, offset: Tensor, eps: float) -> Tensor:
-        column_terms = (offset - self._y_norms / eps) * LOG2_E
-        torch.add(column_terms, self._products, alpha=2 * LOG2_E / eps, out=self._matrix)
+        terms = _column_terms(self._y, offset, eps)
+        if self._used and self._y.shape[-1] > CHEAP_DIM:
+            if self._products is None:
+                self._products = torch.bmm(self._x[..., :-1], self._y.mT)
+            torch.add(terms[:, -1:], self._products, alpha=2 * LOG2_E / eps, out=self._matrix)
+        else:
+            torch.bmm(self._x, terms, out=self._matrix)
+        self._used = True
         largest = self._matrix.amax(-1, keepdim=True)
         _exponentiate(self._matrix.sub_(largest))
         return largest.mT / LOG2_E - self._x_norms / eps
@@ -80,26 +98,24 @@ class StreamedKernel:
     """Tiles of rows, rebuilt at every product: memory is linear in the number of points."""
 
     def __init__(self, x: Tensor, y: Tensor, tile_entries: int = TILE_ENTRIES) -> None:
-        self._x, self._y = x, y
+        self._x, self._y, self._x_norms = _with_ones(x), y, squared_norms(x)
         self._tile_rows = max(16, tile_entries // (y.shape[0] * y.shape[1]))
 
     def _exponents(self) -> Iterator[tuple[slice, Tensor]]:
         for start in range(0, self._x.shape[1], self._tile_rows):
             rows = slice(start, start + self._tile_rows)
-            tile = torch.baddbmm(self._column_terms, self._x[:, rows], self._y.mT, alpha=self._gain)
-            yield rows, tile
+            yield rows, torch.bmm(self._x[:, rows], self._terms)
 
     def _tiles(self) -> Iterator[tuple[slice, Tensor]]:
         for rows, tile in self._exponents():
             yield rows, _exponentiate(tile.sub_(self._largest[:, rows]))
 
     def absorb(self, offset: Tensor, eps: float) -> Tensor:
-        self._column_terms = (offset - squared_norms(self._y) / eps) * LOG2_E
-        self._gain = 2 * LOG2_E / eps
+        self._terms = _column_terms(self._y, offset, eps)
         self._largest = torch.empty_like(self._x[..., :1])
         for rows, tile in self._exponents():
             self._largest[:, rows] = tile.amax(-1, keepdim=True)
-        return self._largest.mT / LOG2_E - squared_norms(self._x) / eps
+        return self._largest.mT / LOG2_E - self._x_norms / eps
 
     def apply(self, columns: Tensor) -> Tensor:
         result = columns.new_empty(*columns.shape[:2], self._x.shape[1])

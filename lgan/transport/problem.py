@@ -9,7 +9,7 @@ from torch import Tensor
 from lgan.transport.clouds import Cloud, exact_arithmetic
 from lgan.transport.kernels import KernelFactory, kernel_for, squared_norms
 from lgan.transport.newton import dot
-from lgan.transport.solver import DualIterate, solve_dual, solve_symmetric, P
+from lgan.transport.solver import DualIterate, solve_dual, solve_symmetric
 
 
 @dataclass(frozen=True)
@@ -165,4 +165,4 @@ def solve_pair(
 def _easy_eps(x: Cloud, y: Cloud) -> float:
     """An eps at which scaling steps converge at once: the spread of the clouds' inner products."""
     x_sample, y_sample = (c.points[:, :: math.ceil(c.points.shape[1] / 48)] for c in (x, y))
-    return P("EASY",0.5) * float(torch.bmm(x_sample, y_sample.mT).square().mean((1, 2)).amax().sqrt())
+    return 0.3 * float(torch.bmm(x_sample, y_sample.mT).square().mean((1, 2)).amax().sqrt())

@@ -13,19 +13,21 @@ from torch import Tensor
 
 from lgan.transport.kernels import Kernel
 from lgan.transport.newton import NewtonSystem, dot
-import os
-P=lambda k,v: float(os.environ.get(k,v))
-ANNEALING_FACTOR = P("AF",4.0)
+
+ANNEALING_FACTOR = 3.0
 # The marginal error at which an annealing stage is good enough to start the next.
-STAGE_ERROR = P("SE",0.05)
+STAGE_ERROR = 0.01
 # Scaling steps go on while each leaves at most this share of the error.
-QUICK_RATE = P("QR",0.6)
+QUICK_RATE = 0.7
 # Log-scalings are moved into the kernel past this, before entries that were floored matter.
 LARGEST_SCALING = 8.0
-DAMP=P("DAMP",0.1)
-CAP=P("CAP",4)
-FORCE=P("FORCE",0.2)
-EXTRA=P("EXTRA",1)
+# Newton steps: the ridge for each unit of error, the largest change of a log-scaling, and the
+# loosest relative residual of the linear solve.
+DAMPING = 0.005
+LONGEST_STEP = 15.0
+FORCING = 0.2
+# A warm start that leaves more error than this is slower than annealing.
+WARM_ERROR = 0.3
 
 
 class DualIterate:
@@ -94,11 +96,11 @@ class DualIterate:
 def _newton_step(state: DualIterate, system: NewtonSystem, forcing: float) -> None:
     """Take a Newton step, damped by the error and shortened until the objective rises."""
     softness, row_mass, target = state.softness, state.row_mass, state.target
-    diagonal = torch.maximum(state.column_mass, target) * (1 + softness + DAMP * state.error)
+    diagonal = torch.maximum(state.column_mass, target) * (1 + softness + DAMPING * state.error)
     row_scale = state.u / (row_mass * (1 + softness)).sqrt()
     step = system.solve(state.residual, diagonal, state.v, row_scale, forcing)
     step = step.nan_to_num_(0, 0, 0)
-    step = step * (CAP / step.abs().amax(-1, keepdim=True)).clamp_(max=1)
+    step = step * (LONGEST_STEP / step.abs().amax(-1, keepdim=True)).clamp_(max=1)
 
     start, row_sums = state.log_scaling, state.row_sums
     noise = 4 * torch.finfo(step.dtype).eps * row_mass.sum(-1, keepdim=True)
@@ -137,7 +139,7 @@ def _solve_stage(
         previous = worst
         if slow:
             state.measure()
-            _newton_step(state, system, min(FORCE, max(0.5 / excess, math.sqrt(worst))))
+            _newton_step(state, system, min(FORCING, max(0.5 / excess, math.sqrt(worst))))
 
 
 def solve_dual(
@@ -163,11 +165,10 @@ def solve_dual(
         _solve_stage(state, system, lambda: STAGE_ERROR, max_iterations)
         g = state.g
         # Potentials are close to linear in eps, so two stages predict the next.
-        g, last = g if last is None else g + EXTRA*(g - last) / ANNEALING_FACTOR, g
+        g, last = g if last is None else g + (g - last) / ANNEALING_FACTOR, g
     state.restart(g, eps)
     return _solve_stage(state, system, allowed, max_iterations)
 
-WARM_ERROR=0.5
 
 def solve_symmetric(state: DualIterate, eps: float, max_iterations: int) -> bool:
     """Solve a cloud against itself, to the precision of its type. It takes about ten steps."""
