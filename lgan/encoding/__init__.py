@@ -1,0 +1,16 @@
+"""Reversible maps between the user's values and the unit-scale space that models train in."""
+
+from lgan.encoding.arrays import ArrayEncoding
+from lgan.encoding.base import Encoding
+from lgan.encoding.factory import fit_encoding, restore_encoding
+from lgan.encoding.labels import LabelEncoding
+from lgan.encoding.names import find_column
+
+__all__ = [
+    "ArrayEncoding",
+    "Encoding",
+    "LabelEncoding",
+    "find_column",
+    "fit_encoding",
+    "restore_encoding",
+]

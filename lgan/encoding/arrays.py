@@ -1,0 +1,205 @@
+"""Numeric arrays and tensors. Their geometry is kept: each column is only shifted and scaled."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lgan.encoding.base import Encoding, row_blocks
+from lgan.encoding.fitting import fit_number
+from lgan.encoding.names import by_column
+from lgan.encoding.numeric import NumberMap
+from lgan.encoding.spec import NumberSpec
+from lgan.errors import InputError
+from lgan.randomness import random_stream
+
+_MOST_SUMMARY_LINES = 20
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Any array-like as a NumPy array, without a copy where possible."""
+    if isinstance(values, Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError("the rows differ in length: every row needs the same shape") from None
+
+
+def as_numbers(values: Any) -> np.ndarray:
+    """A finite numeric array, or an error that names the first cell that isn't."""
+    array = np.atleast_1d(as_array(values))
+    if array.dtype.kind in "OUS":
+        array = _parse_cells(array)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"expected real numbers, got an array of {array.dtype}")
+    if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        index = np.unravel_index(np.isfinite(array).argmin(), array.shape)
+        what = "NaN" if np.isnan(array[index]) else "infinity"
+        raise InputError(f"{_place(index)} is {what}: arrays must be finite, so drop or fill it")
+    return array
+
+
+def _parse_cells(array: np.ndarray) -> np.ndarray:
+    numbers = np.empty(array.shape)
+    for index, cell in np.ndenumerate(array):
+        try:
+            numbers[index] = float(cell)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{_place(index)} holds {str(cell)[:40]!r}, not a number: "
+                "correct it, or pass a DataFrame if the column is text"
+            ) from None
+    return numbers
+
+
+def _place(index: tuple[Any, ...]) -> str:
+    return f"row {index[0]}, column {','.join(map(str, index[1:])) or 0} (counting from 0)"
+
+
+def _scaled_shape(row_shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Images share one map per channel. Everything else has one for each element."""
+    return (row_shape[0], 1, 1) if len(row_shape) == 3 else row_shape or (1,)
+
+
+def _labels(shape: tuple[int, ...], given: bool) -> list[str]:
+    return [("y" if given else "x") + "_".join(map(str, index)) for index in np.ndindex(shape)]
+
+
+def _column_names(row_shape: tuple[int, ...], given: bool) -> list[str]:
+    if len(row_shape) == 3:
+        return [f"channel{channel}" for channel in range(row_shape[0])]
+    return _labels(row_shape or (1,), given)
+
+
+def _bounds_by_name(bounds: Any, names: list[str]) -> dict[str, Any]:
+    if bounds is None or isinstance(bounds, Mapping):
+        numbered = dict(enumerate(names))
+        return by_column({numbered.get(k, k): pair for k, pair in (bounds or {}).items()}, names)
+    pairs = np.asarray(bounds, dtype=object)
+    if pairs.shape not in ((2,), (len(names), 2)):
+        raise InputError(
+            f"bounds must be one (low, high), or one for each of the {len(names)} columns; "
+            f"got shape {pairs.shape}"
+        )
+    return dict(zip(names, np.broadcast_to(pairs, (len(names), 2)).tolist(), strict=True))
+
+
+class ArrayEncoding(Encoding):
+    """Rows of `row_shape`. Samples come back in `dtype`, as tensors if `is_tensor`."""
+
+    def __init__(
+        self,
+        specs: list[NumberSpec],
+        row_shape: tuple[int, ...],
+        dtype: str,
+        is_tensor: bool,
+        given: bool,
+    ) -> None:
+        super().__init__()
+        self.specs, self.row_shape, self.given = specs, row_shape, given
+        self.dtype, self.is_tensor = np.dtype(dtype), is_tensor
+        self.shape = row_shape or (1,)
+        self.names = _labels(self.shape, given)
+        self.numbers = NumberMap(specs, _scaled_shape(row_shape))
+        self._decoded_dtype = torch.float32 if np.can_cast(dtype, np.float32) else torch.float64
+
+    @classmethod
+    def fit(cls, values: Any, given: bool, kinds: Mapping[str, str] | None, bounds: Any) -> Self:
+        array = as_numbers(values)
+        row_shape = array.shape[1:]
+        names = _column_names(row_shape, given)
+        kinds, stated = by_column(kinds, names), _bounds_by_name(bounds, names)
+        if unusable := set(kinds.values()) - {"real", "integer"}:
+            raise InputError(
+                f"an array's columns are 'real' or 'integer', not {unusable.pop()!r}: "
+                "pass a DataFrame for other kinds"
+            )
+        columns = array.reshape(len(array), len(names), -1)
+        specs = [
+            fit_number(
+                columns[:, at], name, given=given, kind=kinds.get(name), bounds=stated.get(name)
+            )
+            for at, name in enumerate(names)
+        ]
+        dtype = (
+            np.dtype(float) if "real" in kinds.values() and array.dtype.kind != "f" else array.dtype
+        )
+        if not given:
+            for spec in specs:
+                spec.limit_to(dtype)
+        return cls(specs, row_shape, dtype.name, isinstance(values, Tensor), given)
+
+    @classmethod
+    def restore(cls, description: dict[str, Any]) -> Self:
+        return cls(
+            [NumberSpec.restore(spec) for spec in description["columns"]],
+            tuple(description["row_shape"]),
+            description["dtype"],
+            description["is_tensor"],
+            description["given"],
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "type": "array",
+            "columns": [asdict(spec) for spec in self.specs],
+            "row_shape": list(self.row_shape),
+            "dtype": self.dtype.name,
+            "is_tensor": self.is_tensor,
+            "given": self.given,
+        }
+
+    def encode(self, values: Any, seed: int = 0) -> Tensor:
+        rows = self._rows(values)
+        numbers, noise = self.numbers.on_cpu(), random_stream(seed, 0, "dequantise")
+        encoded = torch.empty(rows.shape, dtype=torch.float32)
+        for block in row_blocks(len(rows), math.prod(self.shape)):
+            encoded[block] = numbers.encode(torch.from_numpy(rows[block].astype(float)), noise)
+        return encoded
+
+    def constrain(self, encoded: Tensor) -> Tensor:
+        return self.numbers.constrain(encoded)
+
+    def decode(self, encoded: Tensor) -> Tensor:
+        return self.numbers.decode(encoded).to(self._decoded_dtype)
+
+    def present(self, decoded: Tensor) -> Any:
+        """With the leading dimensions kept, and rows of the shape and type that were fitted."""
+        rows = decoded if self.row_shape else decoded.squeeze(-1)
+        rows = rows.to(getattr(torch, self.dtype.name, torch.float64))
+        return rows if self.is_tensor else rows.detach().cpu().numpy()
+
+    def outside(self, values: Any) -> list[str]:
+        columns = self._rows(values)
+        columns = columns.reshape(len(columns), len(self.specs), -1)
+        names = _column_names(self.row_shape, self.given)
+        found = (spec.outside(columns[:, at], names[at]) for at, spec in enumerate(self.specs))
+        return [message for message in found if message]
+
+    def summary(self) -> list[str]:
+        names = _column_names(self.row_shape, self.given)
+        if len(names) > _MOST_SUMMARY_LINES:
+            low = min(spec.low.seen for spec in self.specs)
+            high = max(spec.high.seen for spec in self.specs)
+            return [f"{len(names)} numeric columns of shape {self.shape}, {low:g} to {high:g}"]
+        return [f"{name}: {spec.in_words()}" for name, spec in zip(names, self.specs, strict=True)]
+
+    def _rows(self, values: Any) -> np.ndarray:
+        array = as_numbers(values)
+        if array.size == 0:
+            raise InputError("there are no rows")
+        if array.shape[1:] == self.shape:
+            return array
+        if array.shape == self.shape or (array.ndim == 1 and self.shape == (1,)):
+            return array.reshape(-1, *self.shape)
+        expected = ", ".join(map(str, ("n", *self.shape)))
+        raise InputError(
+            f"{'the condition has' if self.given else 'the values have'} shape {array.shape}, "
+            f"but the model was fitted on shape ({expected})"
+        )

@@ -1,0 +1,144 @@
+"""Class labels as a condition: a 1-D array of strings, booleans or a few distinct integers."""
+
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lgan.encoding.arrays import as_array, as_numbers
+from lgan.encoding.base import INDICATOR_HEIGHT, Encoding
+from lgan.encoding.fitting import fit_number
+from lgan.encoding.names import Lookup, listing, suggestion
+from lgan.encoding.spec import NumberSpec
+from lgan.errors import InputError
+
+MOST_CATEGORIES = 1000
+_MOST_INTEGER_LABELS = 32
+
+
+def are_labels(array: np.ndarray) -> bool:
+    if array.ndim != 1:
+        return False
+    if array.dtype.kind == "O":
+        return all(isinstance(label, str | bool) for label in array)
+    if array.dtype.kind in "iuf":
+        distinct = np.unique(as_numbers(array))
+        few = 1 < len(distinct) <= min(_MOST_INTEGER_LABELS, len(array) / 2)
+        return few and bool((distinct == np.rint(distinct)).all())
+    return array.dtype.kind in "bUS"
+
+
+class LabelEncoding(Encoding):
+    """One-hot labels. Integers may be counts, so they keep their value as a last column, and a
+    new one is placed between its neighbours.
+    """
+
+    offsets: Tensor
+    decoded_labels: Tensor
+
+    def __init__(
+        self, labels: list[Any], shares: list[float], number: NumberSpec | None, is_tensor: bool
+    ) -> None:
+        super().__init__()
+        self.labels, self.shares, self.number, self.is_tensor = labels, shares, number, is_tensor
+        self.shape = (len(labels) + (number is not None),)
+        self.names = ["label"]
+        self.keep("offsets", [INDICATOR_HEIGHT * share for share in shares], torch.float32)
+        self.keep("decoded_labels", labels if number else range(len(labels)))
+
+    @classmethod
+    def fit(cls, values: Any) -> Self:
+        array = as_array(values)
+        numeric = array.dtype.kind in "iuf"
+        labels, counts = np.unique(_comparable(array), return_counts=True)
+        if len(labels) > MOST_CATEGORIES:
+            raise InputError(
+                f"the condition has {len(labels):,} distinct labels and the limit is "
+                f"{MOST_CATEGORIES:,}: group them, or pass numbers"
+            )
+        number = fit_number(array, "label", given=True) if numeric else None
+        shares = (counts / len(array)).tolist()
+        return cls(labels.tolist(), shares, number, isinstance(values, Tensor))
+
+    @classmethod
+    def restore(cls, description: dict[str, Any]) -> Self:
+        number = description["number"] and NumberSpec.restore(description["number"])
+        return cls(description["labels"], description["shares"], number, description["is_tensor"])
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "type": "labels",
+            "labels": list(self.labels),
+            "shares": list(self.shares),
+            "number": asdict(self.number) if self.number else None,
+            "is_tensor": self.is_tensor,
+        }
+
+    def encode(self, values: Any, seed: int = 0) -> Tensor:
+        labels = self._column(values)
+        count = len(self.labels)
+        encoded = torch.zeros(len(labels), *self.shape, dtype=torch.float32)
+        if self.number:
+            numbers = labels.astype(float)
+            positions = torch.from_numpy(np.interp(numbers, self.labels, range(count)))
+            encoded[:, :count] = (
+                1 - (positions.float()[:, None] - torch.arange(count)).abs()
+            ).relu()
+            # In ranks where there are labels, so that one far label doesn't flatten the others.
+            beyond = (numbers - numbers.clip(self.labels[0], self.labels[-1])) / self.number.scale
+            ranks = positions - float(np.dot(self.shares, range(count)))
+            encoded[:, count] = ranks * 3 / count + torch.from_numpy(np.arcsinh(beyond))
+        else:
+            encoded[torch.arange(len(labels)), self._positions(labels)] = 1
+        encoded[:, :count].mul_(INDICATOR_HEIGHT).sub_(self.offsets.cpu())
+        return encoded
+
+    def constrain(self, encoded: Tensor) -> Tensor:
+        return encoded
+
+    def decode(self, encoded: Tensor) -> Tensor:
+        """Integer labels as themselves, and others as their position among the sorted labels."""
+        scores = encoded[..., : len(self.labels)] + self.offsets
+        return self.decoded_labels[scores.argmax(-1, keepdim=True)]
+
+    def present(self, decoded: Tensor) -> Any:
+        known = np.array(self.labels)
+        values = decoded.detach().cpu().squeeze(-1).numpy()
+        labels = values.astype(known.dtype) if self.number else known[values.astype(int)]
+        return torch.as_tensor(labels) if self.is_tensor else labels
+
+    def outside(self, values: Any) -> list[str]:
+        message = self.number and self.number.outside(self._column(values), "label")
+        return [message] if message else []
+
+    def summary(self) -> list[str]:
+        return [f"label: {len(self.labels)} classes ({listing(self.labels)})"]
+
+    def _column(self, values: Any) -> np.ndarray:
+        array = as_numbers(values) if self.number else np.atleast_1d(as_array(values))
+        if array.size == 0 or array.shape[1:] not in ((), (1,)):
+            raise InputError(
+                f"the condition has shape {array.shape}, but the model was fitted on one label "
+                "for each row, shape (n,)"
+            )
+        return array.reshape(-1)
+
+    def _positions(self, labels: np.ndarray) -> Tensor:
+        if isinstance(self.labels[0], bool) and np.isin(labels, (0, 1)).all():
+            labels = labels.astype(bool)
+        distinct, inverse = np.unique(_comparable(labels), return_inverse=True)
+        lookup = Lookup(self.labels)
+        positions = np.array([lookup.position(label) for label in distinct.tolist()])[inverse]
+        if (positions < 0).any():
+            row = int(positions.argmin())
+            raise InputError(
+                f"row {row} (counting from 0) of the condition holds {str(labels[row])!r}, a label "
+                f"not seen in training: {suggestion(labels[row], self.labels)}"
+            )
+        return torch.from_numpy(positions)
+
+
+def _comparable(labels: np.ndarray) -> np.ndarray:
+    return labels.astype(str) if labels.dtype.kind in "OS" else labels
