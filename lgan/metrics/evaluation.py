@@ -1,0 +1,129 @@
+"""All the metrics for one model, on subsamples that keep the work to seconds."""
+
+import math
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from lgan.errors import ConvergenceError, InputError
+from lgan.metrics import calibration, classifier, neighbours, scores
+from lgan.metrics.divergence import default_eps, sinkhorn_with_floor
+from lgan.metrics.inputs import as_clouds, as_draws, subsample
+from lgan.metrics.verdicts import COVERAGE_LEVELS, verdict
+from lgan.transport import sinkhorn_divergence
+
+__all__ = ["evaluate_conditional", "evaluate_samples", "verdict"]
+
+MAX_CLOUD_ROWS = 2_000
+MAX_TRANSPORT_ROWS = 1_000
+MAX_SEARCHED_VALUES = 20_000_000
+MAX_SEARCHED_ROWS = 200_000
+RESHUFFLES = 3
+NEIGHBOURS = 3
+
+MAX_CONDITIONAL_VALUES = 8_000_000
+MAX_ENERGY_PAIRS = 30_000_000
+ENOUGH_DRAWS = 200
+
+
+def evaluate_samples(
+    samples: Tensor, train: Tensor, test: Tensor, seed: int = 0
+) -> dict[str, float]:
+    """Compare unconditional samples with held-out rows, beside what the training rows score.
+
+    A metric that the sets are too small for, or whose solve did not converge, is left out.
+    """
+    if not len(test):
+        raise InputError("There are no held-out rows to evaluate on. Raise test_fraction.")
+    searched = min(MAX_SEARCHED_ROWS, MAX_SEARCHED_VALUES // torch.as_tensor(test[0]).numel())
+    samples, train, test = as_clouds(
+        samples=subsample(samples, MAX_CLOUD_ROWS, seed, "evaluated samples"),
+        train=subsample(train, max(searched, MAX_CLOUD_ROWS), seed, "evaluated train"),
+        test=subsample(test, MAX_CLOUD_ROWS, seed, "evaluated test"),
+    )
+    results: dict[str, float | Tensor] = {"rows": len(test)}
+    with suppress(ConvergenceError):
+        results |= _transport(samples, train, test[:MAX_TRANSPORT_ROWS], seed)
+    size = min(len(samples), len(train))
+    if min(size, len(test)) > NEIGHBOURS:
+        for suffix, cloud in (("", samples), ("_floor", train)):
+            precision, recall = neighbours.precision_recall(cloud[:size], test, NEIGHBOURS)
+            results |= {f"precision{suffix}": precision, f"recall{suffix}": recall}
+    if (paired := min(len(samples), len(test))) >= classifier.MIN_ROWS:
+        # Small sets are learned in few steps, and wide ones are dear for each step.
+        steps = min(100 + paired // 4, 100 + 50_000 // test.shape[1])
+        results |= {"c2st": classifier.c2st(samples, test, seed, steps), "c2st_rows": paired}
+    # A copy shows only if its original is searched, so cut the queries before the training rows.
+    queries = max(250, 10**10 // (len(train) * (train.shape[1] + 100)))
+    clouds = samples[:queries], train, test[:queries]
+    results["copy_rate"] = neighbours.copy_rate(*clouds)
+    results["closeness_to_train"] = neighbours.closeness_to_train(*clouds)
+    results["closeness_rows"] = min(queries, len(samples), len(test))
+    return {name: float(value) for name, value in results.items()}
+
+
+def evaluate_conditional(samples: Tensor, truth: Tensor, seed: int = 0) -> dict[str, float]:
+    """Score samples (rows, draws, ...) against the held-out truth (rows, ...), in their units.
+
+    Columns that are constant, and that the model gets right, are left out: they would pass every
+    check and hide the others. So is the coverage of an interval that needs more draws.
+    """
+    samples, truth = as_draws(samples, truth)
+    samples = samples[:, : max(ENOUGH_DRAWS, MAX_CONDITIONAL_VALUES // truth.numel())]
+    limit = max(2, MAX_CONDITIONAL_VALUES // samples[0].numel())
+    kept = subsample(torch.arange(len(truth)), limit, seed, "evaluated rows").sort().values
+    samples, truth = samples[kept].cpu(), truth[kept].cpu()
+    varies = (truth != truth[0]).any(dim=0) | (samples != truth[0]).any(dim=1).any(dim=0)
+    if varies.any():
+        samples, truth = samples[..., varies], truth[:, varies]
+    rows, draws, columns = samples.shape
+    spread_and_error = scores.row_spread_and_error(samples, truth)
+    energy_draws = max(2, math.isqrt(MAX_ENERGY_PAIRS // rows))
+    results: dict[str, float | Tensor] = {
+        "rows": rows,
+        "columns": columns,
+        **_skill(samples, truth),
+        "energy_score": scores.energy_score(samples[:, :energy_draws], truth),
+        "rmse": spread_and_error[:, 1].mean().sqrt(),
+        "spread_error_ratio": scores.pooled_spread_ratio(spread_and_error),
+        "tarp": calibration.tarp(samples, truth, seed),
+    }
+    for name, level in COVERAGE_LEVELS.items():
+        if draws >= calibration.draws_needed(level):
+            coverage = calibration.row_coverage(samples, truth, level).mean(dim=0)
+            results[name] = coverage.mean()
+            results[f"{name}_worst"] = coverage[(coverage - level).abs().argmax()]
+    return {name: float(value) for name, value in results.items()}
+
+
+def _transport(samples: Tensor, train: Tensor, test: Tensor, seed: int) -> dict[str, float]:
+    size = min(len(samples), len(train), MAX_TRANSPORT_ROWS)
+    real = torch.cat([train[:size], test])
+    eps = default_eps(real)
+    divergence, floor = sinkhorn_with_floor(samples[:size], test, train[:size], eps, seed)
+    # The floor is one noisy draw. Dealing the real rows again shows how high chance takes it.
+    floors = [floor]
+    for shuffle in range(RESHUFFLES):
+        dealt = subsample(real, len(real), seed, f"reshuffle {shuffle}")
+        floors.append(sinkhorn_divergence(dealt[:size], dealt[size:], eps))
+    return {
+        "sinkhorn": float(divergence),
+        "sinkhorn_floor": float(floor),
+        "sinkhorn_floor_max": max(map(float, floors)),
+        "sinkhorn_eps": eps,
+    }
+
+
+def _skill(samples: Tensor, truth: Tensor) -> dict[str, Tensor]:
+    """CRPS, and the share of it saved against a perfect model that ignores the condition."""
+    crps = scores.row_crps(samples, truth)
+    results = {"crps": crps.mean()}
+    if len(truth) > 1:
+        baseline = scores.half_mean_gap((truth.double() - truth[0].double())[None])[0]
+        if (informative := baseline > 1e-12 * crps.mean(dim=0)).any():
+            # Column by column, so that the one with the largest units doesn't decide.
+            relative = (crps / baseline)[:, informative].mean(dim=1)
+            results["crps_skill"] = 1 - relative.mean()
+            results["crps_skill_error"] = relative.std() / math.sqrt(len(truth))
+    return results

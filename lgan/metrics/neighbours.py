@@ -1,0 +1,104 @@
+"""Metrics from nearest neighbours: precision, recall, and two measures of memorising."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lgan.errors import InputError
+from lgan.metrics.inputs import VALUES_PER_CHUNK, as_clouds
+
+# Squared distances closer than this share of the squared norms differ by rounding alone.
+TIE_TOLERANCE = 1e-13
+
+
+class PrecisionAndRecall(NamedTuple):
+    precision: Tensor
+    recall: Tensor
+
+
+def precision_recall(samples: Tensor, real: Tensor, k: int = 3) -> PrecisionAndRecall:
+    """The share of samples that lie on the real data, and of real rows that the samples reach.
+
+    A cloud's support is the union of balls that reach each point's `k`th nearest neighbour
+    (Kynkäänniemi et al. 2019).
+    """
+    if k < 1:
+        raise InputError(f"k must be at least 1, but got {k}.")
+    samples, real = as_clouds(k + 1, samples=samples, real=real)
+    return PrecisionAndRecall(_share_inside(samples, real, k), _share_inside(real, samples, k))
+
+
+def copy_rate(samples: Tensor, train: Tensor, held_out: Tensor) -> Tensor:
+    """The share of samples nearer to a training row than to any held-out row. 0.5 is ideal.
+
+    Ties count half. The larger set is cut to the size of the smaller, and the result is the exact
+    mean over all ways to cut it. With ten times more training rows than held-out ones, pure copies
+    therefore score only about 0.55: `closeness_to_train` keeps its range whatever the sizes.
+    """
+    samples, train, held_out = as_clouds(samples=samples, train=train, held_out=held_out)
+    train_is_larger = len(train) > len(held_out)
+    smaller, larger = (held_out, train) if train_is_larger else (train, held_out)
+    nearest = _nearest(samples, smaller)
+    slack = _slack(samples, nearest)
+    smaller_wins = []
+    for rows, distances in _squared_distances(samples, larger):
+        gaps = distances.sub_(nearest[rows, None])
+        nearer = (gaps < -slack[rows, None]).sum(dim=1)
+        nearer_or_tied = (gaps <= slack[rows, None]).sum(dim=1)
+        rivals = torch.stack([nearer, nearer_or_tied]).double()
+        smaller_wins.append(_chance_of_none(rivals, len(larger), len(smaller)).mean(dim=0))
+    share = torch.cat(smaller_wins).mean()
+    return 1 - share if train_is_larger else share
+
+
+def closeness_to_train(samples: Tensor, train: Tensor, held_out: Tensor) -> Tensor:
+    """The chance that a sample lies nearer to the training set than a held-out row does.
+
+    0.5 is ideal, and copies score 1 (after Meehan et al. 2020). Ties count half.
+    """
+    samples, train, held_out = as_clouds(samples=samples, train=train, held_out=held_out)
+    nearest = _nearest(samples, train)
+    slack = _slack(samples, nearest)
+    honest = _nearest(held_out, train).sort().values
+    beaten = torch.searchsorted(honest, nearest - slack)
+    beaten_or_tied = torch.searchsorted(honest, nearest + slack, right=True)
+    return 1 - (beaten + beaten_or_tied).double().mean() / (2 * len(honest))
+
+
+def _squared_distances(queries: Tensor, points: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    norms = points.square().sum(dim=1)
+    step = max(1, VALUES_PER_CHUNK // len(points))
+    for start in range(0, len(queries), step):
+        rows = slice(start, start + step)
+        products = torch.addmm(norms, queries[rows], points.T, alpha=-2)
+        yield rows, products.add_(queries[rows].square().sum(dim=1, keepdim=True))
+
+
+def _nearest(queries: Tensor, points: Tensor) -> Tensor:
+    return torch.cat([block.amin(dim=1) for _, block in _squared_distances(queries, points)])
+
+
+def _slack(points: Tensor, squared_distances: Tensor) -> Tensor:
+    return TIE_TOLERANCE * (points.square().sum(dim=1) + squared_distances.abs())
+
+
+def _share_inside(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    # The nearest of all is the point itself, hence k + 1.
+    blocks = _squared_distances(points, points)
+    radii = torch.cat([block.topk(k + 1, largest=False).values[:, -1] for _, block in blocks])
+    radii += _slack(points, radii)
+    inside = [(block <= radii).any(dim=1) for _, block in _squared_distances(queries, points)]
+    return torch.cat(inside).double().mean()
+
+
+def _chance_of_none(marked: Tensor, total: int, chosen: int) -> Tensor:
+    """The hypergeometric chance that `chosen` of `total` rows include none of the `marked`."""
+
+    def log_ordered_choices(pool: Tensor) -> Tensor:
+        # lgamma is infinite at 0 and below, which gives too small a pool its chance of 0.
+        return torch.lgamma(pool + 1) - torch.lgamma(pool + 1 - chosen)
+
+    everything = torch.full_like(marked, total)
+    return (log_ordered_choices(everything - marked) - log_ordered_choices(everything)).exp()
