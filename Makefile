@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+LOCK := requirements.lock
+LOCKED_TORCH := 2.13.0
+
+.PHONY: demo test lint setup lock
+
+demo: $(INSTALLED)
+	$(BIN)/lgan fit --config spiral
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(INSTALLED)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): $(LOCK) pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --requirement $(LOCK)
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+# One lock for every platform and Python version. It keeps the pins that still fit: delete one to
+# upgrade it. CUDA's packages are left out, as a CUDA build of torch asks for its own and a CPU
+# build needs none.
+lock: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	echo 'torch==$(LOCKED_TORCH)' | $(BIN)/uv pip compile pyproject.toml --extra dev --constraints - \
+		--universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' \
+		--quiet --output-file $(LOCK)
+	grep -Ev '^(nvidia-|cuda-|triton==)' $(LOCK) > $(LOCK).new
+	mv $(LOCK).new $(LOCK)
