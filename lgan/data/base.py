@@ -8,14 +8,13 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from lgan.data.raw import RawRows, pair_rows
+from lgan.data.splitting import Encodings, choose_test_rows, unencodable_rows
 from lgan.encoding import Encoding, fit_encoding
 from lgan.errors import InputError
 from lgan.randomness import random_stream, stream_seed
 
 STEPS_PER_EPOCH = 100
 DEFAULT_BATCH_SIZE = 256
-MAX_TEST_ROWS = 5_000
-MIN_TRAIN_ROWS = 10  # A set is too small to spare test rows if fewer than this would remain.
 
 
 class Rows(NamedTuple):
@@ -23,7 +22,7 @@ class Rows(NamedTuple):
 
     x: Tensor
     y: Tensor | None
-    index: Tensor
+    index: Tensor  # type: ignore[assignment]  # It hides tuple.index, which rows never need.
 
 
 class DataModule(LightningDataModule):
@@ -52,23 +51,18 @@ class DataModule(LightningDataModule):
         self.test_fraction = test_fraction
         self.seed = seed
         self.choose_rows: Callable[[int], Tensor] = self._random_rows
-        self._adopted: tuple[Encoding, Encoding | None] | None = None
+        self._adopted: Encodings | None = None
         self._is_set_up = False
 
     def load_rows(self) -> tuple[Any, Any]:
         """All rows as (x, y), in the user's units. y is None when there is no condition."""
         raise NotImplementedError(f"{type(self).__name__} must override load_rows.")
 
-    def split_rows(self, rows: RawRows) -> tuple[RawRows, RawRows]:
-        """The training rows and the test rows, each in their original order."""
-        total = len(rows.x)
-        spared = min(round(self.test_fraction * total), MAX_TEST_ROWS)
-        if total - spared < MIN_TRAIN_ROWS:
-            spared = 0
-        order = torch.randperm(total, generator=random_stream(self.seed, 0, "test split"))
-        return rows.take(order[spared:].sort().values), rows.take(order[:spared].sort().values)
+    def load_test_rows(self) -> tuple[Any, Any] | None:
+        """Override this to bring test rows of your own. All of `load_rows` then trains."""
+        return None
 
-    def fit_encodings(self, rows: RawRows) -> tuple[Encoding, Encoding | None]:
+    def fit_encodings(self, rows: RawRows) -> Encodings:
         """The encodings of x and y, fitted on the training rows alone."""
         return fit_encoding(rows.x), None if rows.y is None else fit_encoding(rows.y, given=True)
 
@@ -86,8 +80,14 @@ class DataModule(LightningDataModule):
         if len(rows.x) < 2:
             found = "only one row" if len(rows.x) else "no rows"
             raise InputError(f"The data has {found}. Give at least 2, one for each example.")
-        self.raw_train, self.raw_test = self.split_rows(rows)
-        self._encode_splits()
+        try:
+            self.x_encoding, self.y_encoding = self._split(rows)
+            self._encode_splits()
+        except InputError:
+            # That error counted rows within a split. On all rows, it gives the user's numbers.
+            self.x_encoding, self.y_encoding = self._adopted or self.fit_encodings(rows)
+            self.encode(rows, 0, "check")
+            raise
         self._is_set_up = True
 
     def summary(self) -> list[str]:
@@ -121,21 +121,36 @@ class DataModule(LightningDataModule):
 
     def encode(self, rows: RawRows, step: int, stream: str) -> Rows:
         """Encode raw rows. Encodings may jitter discrete values, so each use has its own seed."""
-        x = self._encode(self.x_encoding, rows.x, step, f"{stream} x")
-        y = self.y_encoding and self._encode(self.y_encoding, rows.y, step, f"{stream} y")
+        if self.y_encoding is None and rows.y is not None:
+            raise InputError("The model was trained without conditions, but this data has them.")
+        if self.y_encoding is not None and rows.y is None:
+            raise InputError("The model is conditional, but this data has no conditions.")
+        x_seed, y_seed = (stream_seed(self.seed, step, f"{stream} {side}") for side in "xy")
+        x = _encode(self.x_encoding, rows.x, x_seed)
+        y = None if self.y_encoding is None else _encode(self.y_encoding, rows.y, y_seed)
         return Rows(x, y, torch.arange(len(x)))
 
-    def _encode(self, encoding: Encoding, values: Any, step: int, stream: str) -> Tensor:
-        if not len(values):
-            return torch.empty(0, *encoding.shape)
-        return encoding.encode(values, seed=stream_seed(self.seed, step, stream))
+    def _split(self, rows: RawRows) -> Encodings:
+        """Set the raw splits, and return the encodings of the training rows.
+
+        Adopted encodings play no part, so that a later test sees the split that training saw.
+        """
+        if (own := self.load_test_rows()) is not None:
+            self.raw_train, self.raw_test = rows, pair_rows(*own)
+            return self._adopted or self.fit_encodings(rows)
+        is_test = choose_test_rows(len(rows.x), self.test_fraction, self.seed)
+        while True:
+            train, test = (~is_test).nonzero()[:, 0], is_test.nonzero()[:, 0]
+            self.raw_train, self.raw_test = rows.take(train), rows.take(test)
+            encodings = self.fit_encodings(self.raw_train)
+            # The only rows of a rare category have to train, or the model couldn't know it.
+            if not (stranded := unencodable_rows(rows, test, encodings)):
+                return encodings
+            is_test[stranded] = False
 
     def _encode_splits(self) -> None:
-        self.x_encoding, self.y_encoding = self._adopted or self.fit_encodings(self.raw_train)
-        if self.y_encoding is None and self.raw_train.y is not None:
-            raise InputError("The model was trained without conditions, but this data has them.")
-        if self.y_encoding is not None and self.raw_train.y is None:
-            raise InputError("The model is conditional, but this data has no conditions.")
+        if self._adopted is not None:
+            self.x_encoding, self.y_encoding = self._adopted
         self.train = self.encode(self.raw_train, 0, "train")
         self.test = self.encode(self.raw_test, 0, "test")
 
@@ -150,6 +165,12 @@ class DataModule(LightningDataModule):
 
     def _test_batch(self) -> Rows:
         return self.test
+
+
+def _encode(encoding: Encoding, values: Any, seed: int) -> Tensor:
+    if not len(values):
+        return torch.empty(0, *encoding.shape, dtype=torch.float32)
+    return encoding.encode(values, seed=seed)
 
 
 class Batches:

@@ -1,6 +1,7 @@
 """Rows as the user gave them, before any encoding: arrays, tensors, Series or DataFrames."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,8 @@ def is_labelled(values: Any) -> bool:
 def _as_rows(values: Any, name: str) -> Any:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
+    elif isinstance(values, Mapping):
+        values = _as_table(values, name)
     elif not is_labelled(values):
         try:
             values = np.asanyarray(values)
@@ -63,6 +66,16 @@ def _as_rows(values: Any, name: str) -> Any:
     if values.ndim == 0:
         raise InputError(f"{name} is a single value. Give an array, a tensor or a DataFrame.")
     return values
+
+
+def _as_table(columns: Mapping[Any, Any], name: str) -> Any:
+    import pandas as pd
+
+    # pandas would match Series by their labels, and pad short ones with NaN.
+    series = {label: pd.Series(values).reset_index(drop=True) for label, values in columns.items()}
+    if len(lengths := sorted({len(values) for values in series.values()})) > 1:
+        raise InputError(f"{name} has columns of {lengths} rows. Give them one length.")
+    return pd.DataFrame(series)
 
 
 def _take(values: Any, positions: np.ndarray) -> Any:

@@ -1,5 +1,6 @@
 """DataModules that draw their rows from a simulator."""
 
+import copy
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,8 @@ from torch import Tensor
 from lgan.data.base import Batches, DataModule, Rows
 from lgan.data.raw import RawRows, is_labelled, pair_rows
 from lgan.data.sbibm import SBIBM_BOUNDS, SBIBM_TASKS
-from lgan.encoding import Encoding, fit_encoding
+from lgan.data.splitting import Encodings
+from lgan.encoding import fit_encoding
 from lgan.errors import InputError
 from lgan.randomness import stream_seed
 
@@ -59,7 +61,7 @@ class SimulatorDataModule(DataModule):
     def load_rows(self) -> RawRows:
         return self.simulate(self.simulations, 0, "simulations")
 
-    def fit_encodings(self, rows: RawRows) -> tuple[Encoding, Encoding | None]:
+    def fit_encodings(self, rows: RawRows) -> Encodings:
         return fit_encoding(rows.x, bounds=self.bounds), fit_encoding(rows.y, given=True)
 
     def summary(self) -> list[str]:
@@ -92,8 +94,7 @@ class SimulatorDataModule(DataModule):
             pair = self.simulator(n) if self.prior is None else self._through_prior(self.prior(n))
         if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[1] is None:
             raise InputError(
-                "simulator(n) must return the pair (x, y), and with a prior, simulator(x) must "
-                f"return y. It returned {type(pair if self.prior is None else None).__name__}."
+                "simulator(n) must return the pair (x, y). With a prior, simulator(x) returns y."
             )
         rows = pair_rows(*pair)
         if len(rows.x) != n:
@@ -103,7 +104,7 @@ class SimulatorDataModule(DataModule):
 
     def _through_prior(self, x: Any) -> tuple[Any, Any]:
         # The simulator gets a copy: one that works in place would overwrite the parameters.
-        return x, self.simulator(x.clone() if isinstance(x, Tensor) else x.copy())
+        return x, self.simulator(x.clone() if isinstance(x, Tensor) else copy.copy(x))
 
 
 class SbibmDataModule(SimulatorDataModule):
@@ -124,8 +125,8 @@ class SbibmDataModule(SimulatorDataModule):
         super().__init__(self._run, simulations, fresh, bounds=SBIBM_BOUNDS.get(task), seed=seed)
         self.task = task
 
-    def split_rows(self, rows: RawRows) -> tuple[RawRows, RawRows]:
-        return rows, self.simulate(SBIBM_TEST_ROWS, 0, "test simulations")
+    def load_test_rows(self) -> RawRows:
+        return self.simulate(SBIBM_TEST_ROWS, 0, "test simulations")
 
     def _run(self, n: int) -> tuple[Tensor, Tensor]:
         return SBIBM_TASKS[self.task](n, torch.default_generator)

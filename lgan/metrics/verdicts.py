@@ -12,6 +12,7 @@ SURPRISE = 4.5  # Half the square of three standard errors.
 FEW_ROWS = 100
 FLOOR_MARGIN = 2.5
 NOTABLE_GAP = 0.03
+NOTABLE_SHORTFALL = 0.1
 NOTABLE_COPYING = 0.6
 CLEARLY_APART = 0.65
 
@@ -47,11 +48,19 @@ def _distance(results: Mapping[str, float]) -> list[str]:
 def _support(results: Mapping[str, float]) -> list[str]:
     if "precision" not in results:
         return []
-    return [
+    lines = [
         f"{results['precision']:.0%} of samples lie among the held-out rows, and they reach "
         f"{results['recall']:.0%} of those rows (real data scores "
         f"{results['precision_floor']:.0%} and {results['recall_floor']:.0%})."
     ]
+    # These see detail that is finer than the divergence's blur, and than the classifier finds.
+    margin = NOTABLE_SHORTFALL + math.sqrt(SURPRISE / results["rows"])
+    faults = {
+        "precision": "Samples stray from the data far more often than real rows do.",
+        "recall": "Samples miss parts of the data.",
+    }
+    shortfalls = {name: results[f"{name}_floor"] - results[name] for name in faults}
+    return lines + [fault for name, fault in faults.items() if shortfalls[name] > margin]
 
 
 def _classifier(results: Mapping[str, float]) -> list[str]:

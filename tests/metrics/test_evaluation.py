@@ -32,6 +32,8 @@ def words(results):
     [
         (normal(300, 2), ["within the noise", "no clear difference", "No clear sign"]),
         (normal(300, 2) + 2, ["fit is poor", "easy to tell"]),
+        (normal(300, 2) * 4, ["Samples stray"]),
+        (normal(300, 2).abs(), ["miss parts"]),
         (TRAIN + 1e-4, ["is memorising"]),
     ],
 )

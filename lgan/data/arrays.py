@@ -1,0 +1,139 @@
+"""DataModules for data in memory and in files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lgan.data.base import DataModule
+from lgan.data.raw import RawRows, column_names, is_labelled, pair_rows
+from lgan.data.splitting import Encodings
+from lgan.encoding import find_column, fit_encoding
+from lgan.encoding.names import Lookup
+from lgan.errors import InputError
+from lgan.tables import ReadOptions, read_table
+
+Target = str | int | list[str | int] | None
+
+
+class _ColumnsDataModule(DataModule):
+    """What the two share: choosing the target, and handing each column's settings to its side."""
+
+    def __init__(
+        self,
+        target: Target,
+        kinds: dict[str, str] | None,
+        bounds: Any,
+        test_fraction: float,
+        seed: int,
+    ) -> None:
+        super().__init__(test_fraction, seed)
+        self.target = target
+        self.kinds = kinds
+        self.bounds = bounds
+
+    def fit_encodings(self, rows: RawRows) -> Encodings:
+        x_kinds, y_kinds = _by_side(self.kinds or {}, rows)
+        bounds = self.bounds
+        if isinstance(bounds, Mapping):
+            bounds, misplaced = _by_side(bounds, rows)
+            if misplaced:
+                raise InputError(
+                    f"{next(iter(misplaced))!r} is a condition. Only generated columns take bounds."
+                )
+        x = fit_encoding(rows.x, kinds=x_kinds, bounds=bounds)
+        return x, None if rows.y is None else fit_encoding(rows.y, given=True, kinds=y_kinds)
+
+
+class ArrayDataModule(_ColumnsDataModule):
+    """An array, a tensor or a DataFrame, with one example in each row.
+
+    Args:
+        x: What to generate.
+        given: The condition of each row of x, matched by position and never by index.
+        target: Generate these columns of x given the others. An array's are numbered from 0.
+        kinds: Column name to real, integer, category, date or ignore, where the guess is wrong.
+        bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
+        test_fraction: The share of rows that training never sees, up to 5,000 rows.
+        seed: Seeds the split.
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        given: Any = None,
+        target: Target = None,
+        kinds: dict[str, str] | None = None,
+        bounds: Any = None,
+        test_fraction: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(target, kinds, bounds, test_fraction, seed)
+        if given is not None and target is not None:
+            raise InputError("Pass given or target, not both: target makes the others the given.")
+        self._rows = pair_rows(x, given)
+
+    def load_rows(self) -> RawRows:
+        return self._rows if self.target is None else _split_target(self._rows.x, self.target)
+
+
+class FileDataModule(_ColumnsDataModule):
+    """A table or an array in a file.
+
+    Args:
+        path: The file.
+        target: Generate these columns given the others. An array's are numbered from 0.
+        kinds: Column name to real, integer, category, date or ignore, where the guess is wrong.
+        bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
+        read: How to read the file, where the guess is wrong.
+        test_fraction: The share of rows that training never sees, up to 5,000 rows.
+        seed: Seeds the split.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        target: Target = None,
+        kinds: dict[str, str] | None = None,
+        bounds: Any = None,
+        read: ReadOptions | None = None,
+        test_fraction: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(target, kinds, bounds, test_fraction, seed)
+        self.path = path
+        self.read = read
+
+    def load_rows(self) -> RawRows:
+        table = read_table(self.path, self.read)
+        return RawRows(table, None) if self.target is None else _split_target(table, self.target)
+
+
+def _split_target(table: Any, target: Target) -> RawRows:
+    if table.ndim != 2:
+        raise InputError(f"target needs rows and columns, but the shape is {tuple(table.shape)}.")
+    names = column_names(table) or list(range(table.shape[1]))
+    wanted = [target] if isinstance(target, str | int) else list(target)  # type: ignore[arg-type]
+    if not wanted:
+        raise InputError("target is empty. Name a column, or leave it out to generate them all.")
+    chosen = dict.fromkeys(find_column(name, names) for name in wanted)
+    generated = [at for label in chosen for at, name in enumerate(names) if name == label]
+    given = [at for at, name in enumerate(names) if name not in chosen]
+    if not given:
+        raise InputError("target names every column, so none is left as given. Leave target out.")
+    by_position = table.iloc if is_labelled(table) else table
+    return RawRows(by_position[:, generated], by_position[:, given])
+
+
+def _by_side(settings: Mapping[Any, Any], rows: RawRows) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """Per-column settings as those of x and those of y."""
+    x_names, y_names = column_names(rows.x), column_names(rows.y)
+    of_x, of_y = {}, {}
+    for name, setting in settings.items():
+        # An array's columns have no names here, and its encoding checks those that it is sent.
+        if x_names or Lookup(y_names).position(name) >= 0:
+            name = find_column(name, x_names + y_names)
+        if name in y_names and name not in x_names:
+            of_y[name] = setting
+        else:
+            of_x[name] = setting
+    return of_x, of_y

@@ -1,0 +1,96 @@
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from jsonargparse import ArgumentParser
+
+from lgan.data import SBIBM_TASKS, SbibmDataModule, SimulatorDataModule
+from lgan.errors import InputError
+
+
+def simulator(n):
+    x = np.random.normal(size=(n, 2))
+    return x, torch.tensor(x[:, :1]) + torch.randn(n, 1) + random.random()
+
+
+def ready(*args, **kwargs):
+    data = SimulatorDataModule(*args, simulations=100, **kwargs)
+    data.setup()
+    return data
+
+
+def global_states():
+    return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+
+
+def test_global_generators_are_seeded_and_restored():
+    before, data = global_states(), ready(simulator)
+    assert global_states() == before
+    simulator(3)
+    assert ready(simulator).fingerprint() == data.fingerprint()
+    assert ready(simulator, seed=1).fingerprint() != data.fingerprint()
+
+
+def test_fresh_batches_depend_on_the_step_alone():
+    data = ready(simulator, fresh=True)
+    data.choose_rows = lambda step: torch.zeros(4, 3, dtype=torch.long)
+    first, second, again = data.batch(0), data.batch(1), data.batch(0)
+    torch.testing.assert_close(first, again, rtol=0, atol=0)
+    assert (first.x.shape, first.y.shape) == ((4, 3, 2), (4, 3, 1))
+    assert torch.cat([first.x.flatten(), second.x.flatten()]).unique().numel() == 48
+    assert not torch.isin(first.x, data.train.x).any()
+
+
+def test_a_simulator_that_works_in_place_leaves_the_priors_draws():
+    x, y = ready(lambda x: x.add_(5), prior=torch.rand).raw_train
+    assert torch.equal(y, x + 5)
+
+
+def test_the_simulator_can_be_an_import_path(tmp_path, monkeypatch):
+    (tmp_path / "pendulum.py").write_text("import torch\ndef run(n): return *torch.rand(2, n),\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(SimulatorDataModule, "data")
+    config = parser.parse_args(["--data.simulator=pendulum.run", "--data.simulations=50"])
+    assert "45 to train" in SimulatorDataModule(**config.data).summary()[-1]
+    assert "pendulum.run" in parser.dump(config)
+
+
+def test_ranks_that_simulated_different_rows_are_refused():
+    data = ready(simulator)
+    strategy = SimpleNamespace(broadcast=lambda _: "another", reduce_boolean_decision=bool)
+    data.trainer = SimpleNamespace(world_size=2, strategy=strategy)
+    with pytest.raises(InputError, match="different rows on different processes"):
+        data.train_dataloader()
+
+
+@pytest.mark.parametrize(
+    ("broken", "message"),
+    [
+        (lambda n: (torch.arange(n), torch.arange(n).log()), r"in y for 1 of 100 rows.*x = \[0\]"),
+        (lambda n: (np.full(n, np.nan), np.ones(n)), "NaN or infinity in x"),
+        (lambda n: np.ones((n, 2)), r"the pair \(x, y\)"),
+        (lambda n: (np.ones(3), np.ones(3)), "asked for 100 rows but gave 3"),
+        (lambda n: (np.ones(n), np.ones(3)), "its condition has 3"),
+    ],
+)
+def test_a_broken_simulator_is_named(broken, message):
+    with pytest.raises(InputError, match=message):
+        ready(broken)
+
+
+@pytest.mark.parametrize("task", SBIBM_TASKS)
+def test_sbibm_trains_on_its_whole_budget(task):
+    data = SbibmDataModule(task, simulations=50)
+    assert data.summary()[-1] == "Rows: 50 to train, 1,000 to test"
+    assert not torch.isin(data.raw_test.x[:, 0], data.raw_train.x[:, 0]).any()
+
+
+def test_sbibm_samples_stay_inside_the_prior():
+    data = SbibmDataModule("slcp", simulations=20)
+    data.setup()
+    assert data.x_encoding.decode(torch.linspace(-9, 9, 500).view(-1, 5)).abs().max() <= 3
+    with pytest.raises(InputError, match="Choose from two_moons"):
+        SbibmDataModule("three_moons")
