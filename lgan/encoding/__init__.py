@@ -5,11 +5,13 @@ from lgan.encoding.base import Encoding
 from lgan.encoding.factory import fit_encoding, restore_encoding
 from lgan.encoding.labels import LabelEncoding
 from lgan.encoding.names import find_column
+from lgan.encoding.table import TableEncoding
 
 __all__ = [
     "ArrayEncoding",
     "Encoding",
     "LabelEncoding",
+    "TableEncoding",
     "find_column",
     "fit_encoding",
     "restore_encoding",

@@ -83,8 +83,7 @@ class AtomMap(Constants):
         widths = _UNIT_WIDTH * room / total
         opened = torch.cat([widths.new_zeros(1), widths.cumsum(0)])
         middles = self.slope * standardised_atoms + opened[:-1] + widths / 2
-        typical_between = opened[int((standardised_atoms < 0).sum())]
-        opened = opened - (shares @ middles + spec.between_atoms * typical_between)
+        opened = opened - (shares @ middles + widths @ widths.new_tensor(spec.shares_above))
         self.keep("values", spec.atoms)
         self.keep("widths", widths)
         self.keep("opened", opened)

@@ -67,8 +67,18 @@ def _abrupt_start(ordered: np.ndarray, step: float) -> float:
         return -math.inf
     positions = (ordered[: count + 1] - ordered[0]) / span
     # The k-th of m uniform points follows Beta(k, m - k).
-    share = (count // 8) / count
-    usual_limit = share + 4 * math.sqrt(share * (1 - share) / count)
-    thins_out = positions.mean() > 0.6 or positions[count // 8] > usual_limit + step / span
+    ranks = count // np.array([24, 12, 6])
+    shares = ranks / count
+    usual_limits = shares + 3.3 * np.sqrt(shares * (1 - shares) / count) + step / span / 2
+    thins_out = positions.mean() > 0.6 + step / span / 2 or (positions[ranks] > usual_limits).any()
     has_gap = np.diff(positions).max() > 0.25 + step / span
-    return -math.inf if thins_out or has_gap else float(ordered[0]) - span / count
+    if thins_out or has_gap:
+        return -math.inf
+    return _roundest_below(float(ordered[0]), reach=5 * span / count)
+
+
+def _roundest_below(value: float, reach: float) -> float:
+    """Real limits tend to be round, such as -180 or 1, so the roundest one in reach is taken."""
+    digits = -math.ceil(math.log10(reach))
+    coarse = round(math.floor(value * 10.0**digits) / 10.0**digits, digits)
+    return coarse if 0 <= value - coarse <= reach else value - reach / 5

@@ -6,11 +6,13 @@ from typing import Any
 from lgan.encoding.arrays import ArrayEncoding, as_array
 from lgan.encoding.base import Encoding
 from lgan.encoding.labels import LabelEncoding, are_labels
+from lgan.encoding.table import TableEncoding, is_table
 from lgan.errors import InputError
 
 _RESTORERS: dict[str, Callable[[dict[str, Any]], Encoding]] = {
     "array": ArrayEncoding.restore,
     "labels": LabelEncoding.restore,
+    "table": TableEncoding.restore,
 }
 
 
@@ -30,6 +32,8 @@ def fit_encoding(
         bounds: Column name to (low, high), where None leaves a side to be inferred. Arrays also
             take one pair for all columns, or a list of pairs.
     """
+    if is_table(values):
+        return TableEncoding.fit(values, given, kinds, bounds)
     array = as_array(values)
     n_rows = len(array) if array.ndim else 1
     if n_rows < 2 or array.size == 0:

@@ -102,6 +102,8 @@ def _set_discreteness(spec: NumberSpec, ordered: np.ndarray, precision: float) -
     is_atom = find_atoms(distinct, counts, precision)
     spec.atoms = distinct[is_atom].tolist()
     spec.atom_shares = (counts[is_atom] / len(ordered)).tolist()
+    others = np.where(is_atom, 0, counts)
+    spec.shares_above = ((others.sum() - others.cumsum())[is_atom] / len(ordered)).tolist()
     spec.between_atoms = float(counts[~is_atom].sum() / len(ordered))
     return ordered if is_atom.all() else np.repeat(distinct[~is_atom], counts[~is_atom])
 

@@ -37,6 +37,8 @@ class NumberSpec:
     decimals: int = 0
     atoms: list[float] = field(default_factory=list)
     atom_shares: list[float] = field(default_factory=list)
+    shares_above: list[float] = field(default_factory=list)
+    """For each atom, the share of rows that lie above it and on no atom."""
     between_atoms: float = 1.0
     """The share of rows that lie on no atom."""
 

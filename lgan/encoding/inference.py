@@ -1,0 +1,212 @@
+"""Deciding what each column of a table is, and which columns aren't data."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lgan.encoding.column import SECONDS_PER_DAY, Column
+from lgan.encoding.fitting import fit_number, is_long_tailed
+from lgan.encoding.labels import MOST_CATEGORIES
+from lgan.encoding.names import by_column, listing, spelling
+from lgan.encoding.series import as_text, converted, factorize, primitives, to_numbers
+from lgan.errors import InputError
+
+KINDS = ("real", "integer", "category", "date", "ignore")
+_MOST_INFERRED_CATEGORIES = 300
+_INDEX_NAME = re.compile(r"unnamed: 0(\.\d+)?|row ?(names?|num(ber)?|id)|level 0|")
+_IDENTIFIER_NAME = re.compile(r"(.*[ .-])?(id|uuid|key)|index|idx|row|no|nr|#|serial( number)?")
+_NUMBER_WITH_UNIT = re.compile(r"[$€£¥] ?-?[\d.,]+|-?\d[\d.,]*( ?[%$€£¥]| ?°\w?| [^\d\s]{1,8})")
+_STRAY_FIX = "correct or empty the cell, or set the column's kind to 'category' or 'ignore'"
+
+
+def infer_columns(
+    frame: pd.DataFrame, given: bool, kinds: Mapping[str, str] | None, bounds: Any
+) -> tuple[list[Column], dict[Any, str]]:
+    """The fitted columns in the table's order, and the reason for each one left out."""
+    if not (bounds is None or isinstance(bounds, Mapping)):
+        raise InputError("bounds for a table must map column names to (low, high)")
+    names = frame.columns.tolist()
+    stated_kinds, stated_bounds = by_column(kinds, names), by_column(bounds, names)
+    kept: dict[Any, tuple[pd.Series, str]] = {}
+    left_out = {}
+    for name in names:
+        stated = stated_kinds.get(name)
+        if stated not in (None, *KINDS):
+            raise InputError(f"the kind of {name!r} is {stated!r}: choose from {listing(KINDS)}")
+        if stated == "ignore" or frame[name].isna().all():
+            left_out[name] = "as asked" if stated == "ignore" else "it is empty"
+            continue
+        series, kind = _with_kind(frame[name], stated)
+        may_count_rows = name == names[0] and len(names) > 1
+        if not stated and (reason := _why_not_data(series, kind, may_count_rows)):
+            left_out[name] = reason
+        else:
+            kept[name] = series, kind
+    if not kept:
+        reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(left_out.items())[:5])
+        raise InputError(f"no column is usable ({reasons}): set a column's kind to keep it")
+    bent = _long_tailed({name: s for name, (s, kind) in kept.items() if kind == "number"})
+    columns = []
+    flags: dict[Any, int] = {}
+    for name, (series, kind) in kept.items():
+        if kind == "category":
+            if name in stated_bounds:
+                raise InputError(f"column {name!r} is a category, so it can't have bounds")
+            columns.append(_fit_category(series))
+            continue
+        column = _fit_numeric(
+            series, kind, given, stated_kinds.get(name), stated_bounds.get(name), name in bent
+        )
+        if column.missing_share:
+            # New conditions may be missing in new patterns, so each keeps its own flag.
+            pattern = name if given else hashlib.sha256(series.isna().to_numpy().tobytes()).digest()
+            column.missing_flag = flags.setdefault(pattern, len(flags))
+        columns.append(column)
+    return columns, left_out
+
+
+def _with_kind(series: pd.Series, stated: str | None) -> tuple[pd.Series, str]:
+    if stated in ("real", "integer"):
+        return converted(series, "number"), "number"
+    if stated == "date":
+        return converted(series, "date"), "date"
+    if stated == "category" or series.dtype.kind == "b" or series.dtype == "category":
+        return series, "category"
+    if series.dtype.kind == "c":
+        raise InputError(f"column {series.name!r} is complex: split it into two real columns")
+    if series.dtype.kind in "iufMm":
+        return series, {"M": "date", "m": "duration"}.get(series.dtype.kind, "number")
+    text = as_text(series)
+    if text.is_numeric or text.is_dates:
+        kind = "number" if text.is_numeric else "date"
+        return converted(series, kind, _STRAY_FIX), kind
+    return series, "category"
+
+
+def _why_not_data(series: pd.Series, kind: str, may_count_rows: bool) -> str | None:
+    name = spelling(re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", str(series.name)))
+    present = series.dropna()
+    if kind == "category":
+        return _why_not_category(present, name)
+    if kind != "number" or not (present.iloc[:1000] % 1 == 0).all():
+        return None
+    if _INDEX_NAME.fullmatch(name):
+        return "it is a row index"
+    if _IDENTIFIER_NAME.fullmatch(name) and present.is_unique:
+        return "it is an identifier"
+    return "it numbers the rows" if may_count_rows and _counts_rows(series, name) else None
+
+
+def _counts_rows(series: pd.Series, name: str) -> bool:
+    """1, 2, 3... under a name that says nothing. Under "day" or "dose" it is a measurement."""
+    if not re.fullmatch(r"x0|0|i|obs\w*|case|sample|subject|record|number|num", name):
+        return False
+    values = np.sort(to_numbers(series, "number"))
+    return len(values) >= 10 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
+
+def _why_not_category(present: pd.Series, name: str) -> str | None:
+    levels = factorize(present)[1]
+    if len(levels) == len(present) and (
+        _INDEX_NAME.fullmatch(name) or _IDENTIFIER_NAME.fullmatch(name)
+    ):
+        return "it is an identifier"
+    if len(levels) > 10 and all(_NUMBER_WITH_UNIT.fullmatch(str(level)) for level in levels):
+        raise InputError(
+            f"column {present.name!r} holds numbers with a unit, such as {levels[0]!r}: remove "
+            "the unit, or set the column's kind to 'category' or 'ignore'"
+        )
+    if len(levels) > max(len(present) / 2, 9) or len(levels) == len(present) > 4:
+        return f"it is an identifier or free text ({len(levels):,} values in {len(present):,} rows)"
+    if len(levels) > _MOST_INFERRED_CATEGORIES:
+        return f"its {len(levels):,} values are too many for a category"
+    return None
+
+
+def _long_tailed(numeric: dict[Any, pd.Series]) -> set[Any]:
+    """Columns to bend. Near-proportional columns bend together, so that lines stay straight."""
+    step = max((len(series) for series in numeric.values()), default=0) // 50_000 + 1
+    samples = {name: to_numbers(s.iloc[::step], "number") for name, s in numeric.items()}
+    bent = {name for name, values in samples.items() if is_long_tailed(values[~np.isnan(values)])}
+    if not bent:
+        return bent
+    table = pd.DataFrame(samples)
+    table = table.iloc[:: len(table) // 2000 + 1].fillna(table.median())
+    # Clipped, so that one wild row can't make two columns look proportional.
+    rows = table.clip(table.quantile(0.01), table.quantile(0.99), axis="columns").to_numpy()
+    with np.errstate(all="ignore"):  # a column of zeros has no direction, and no twin
+        directions = rows / np.linalg.norm(rows, axis=0)
+        cosines = directions.T @ directions[:, table.columns.isin(bent)]
+    return bent | set(table.columns[(cosines > 0.99).any(axis=1)])
+
+
+def _fit_numeric(
+    series: pd.Series, kind: str, given: bool, stated: str | None, bounds: Any, bend: bool
+) -> Column:
+    name: Any = series.name
+    values = to_numbers(series, kind)
+    present = values[~np.isnan(values)]
+    if not len(present):
+        raise InputError(f"column {name!r} holds no {kind}: set its kind to 'ignore'")
+    is_float = stated == "real" and series.dtype.kind != "f"
+    column = Column(name, kind, "float64" if is_float else _dtype_name(series))
+    column.missing_share = 1 - len(present) / len(values)
+    if kind != "number":
+        column.seconds_per_unit = 1 if (present % SECONDS_PER_DAY).any() else SECONDS_PER_DAY
+        present = present / column.seconds_per_unit
+        if bounds is not None:
+            limits = to_numbers(pd.Series(list(bounds), name=name), kind, column.seconds_per_unit)
+            bounds = [None if np.isnan(limit) else limit for limit in limits]
+    column.number = fit_number(
+        present, name, given=given, in_table=True, kind=stated, bounds=bounds, bend=bend
+    )
+    if series.dtype.kind in "iu" and not (given or is_float):
+        column.number.limit_to(np.dtype(getattr(series.dtype, "numpy_dtype", series.dtype)))
+    return column
+
+
+def _dtype_name(series: pd.Series) -> str:
+    """A name that pandas can turn back into a type. Not every time zone has one."""
+    try:
+        pd.api.types.pandas_dtype(str(series.dtype))
+    except (TypeError, NotImplementedError):
+        return "datetime64[us, UTC]" if series.dtype.kind == "M" else "object"
+    return str(series.dtype)
+
+
+def _fit_category(series: pd.Series) -> Column:
+    name: Any = series.name
+    codes, levels = factorize(series)
+    if len(levels) > MOST_CATEGORIES:
+        raise InputError(
+            f"column {name!r} has {len(levels):,} categories and the limit is {MOST_CATEGORIES:,}: "
+            "group them, or set its kind to 'ignore'"
+        )
+    counts = dict(zip(levels, np.bincount(codes[codes >= 0]).tolist(), strict=True))
+    column = Column(name, "category", _dtype_name(series), float((codes < 0).mean()))
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        column.declared_levels = primitives(series.dtype.categories.tolist())
+        column.ordered = bool(series.dtype.ordered)
+    elif slips := _merge_slips(counts):
+        column.note = f"; {listing(slips, 3)} read as the usual spelling"
+    column.levels = sorted(counts, key=lambda level: (isinstance(level, str), level))
+    column.level_shares = [counts[level] / len(codes) for level in column.levels]
+    return column
+
+
+def _merge_slips(counts: dict[Any, int]) -> list[str]:
+    """Fold a rare respelling ("dream" among "Dream") into the usual one. "Aa" and "AA" stay."""
+    groups: dict[str, list[str]] = {}
+    for level in counts:
+        if isinstance(level, str) and len(level) > 2:
+            groups.setdefault(spelling(level), []).append(level)
+    slips = []
+    for usual, *others in (sorted(g, key=lambda level: -counts[level]) for g in groups.values()):
+        if sum(counts[other] for other in others) <= counts[usual] / 10:
+            counts[usual] += sum(counts.pop(other) for other in others)
+            slips += others
+    return slips

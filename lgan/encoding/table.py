@@ -1,0 +1,187 @@
+"""Tables of mixed columns. Restoring and decoding need torch alone; the rest imports pandas."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lgan.encoding.arrays import as_array
+from lgan.encoding.base import INDICATOR_HEIGHT, Encoding, row_blocks
+from lgan.encoding.column import Column
+from lgan.encoding.names import Lookup, listing, suggestion
+from lgan.encoding.numeric import NumberMap
+from lgan.errors import InputError
+from lgan.randomness import random_stream
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_ENCODED_CELLS = 2**31
+
+
+def is_table(values: Any) -> bool:
+    # Nobody holds a DataFrame without having imported pandas.
+    pandas = sys.modules.get("pandas")
+    kinds = (Mapping, pandas.DataFrame, pandas.Series) if pandas else Mapping
+    return isinstance(values, kinds)
+
+
+class TableEncoding(Encoding):
+    """An encoded row is the numbers, then their missing-value flags, then the one-hot blocks."""
+
+    offsets: Tensor
+    flag_of_number: Tensor
+    order: Tensor
+
+    def __init__(self, columns: list[Column], left_out: dict[Any, str]) -> None:
+        super().__init__()
+        self.columns, self.left_out = columns, left_out
+        self.names = [str(column.name) for column in columns]
+        self._numeric = [column for column in columns if column.number]
+        self._categorical = [column for column in columns if not column.number]
+        specs = [column.number for column in columns if column.number]
+        self.numbers = NumberMap(specs, (len(specs),))
+
+        flags = {c.missing_flag: c.missing_share for c in self._numeric if c.missing_share}
+        blocks = [list(flags.values()), *(c.indicator_shares for c in self._categorical)]
+        ends = list(accumulate(map(len, blocks), initial=len(specs)))
+        self._flags, *self._one_hots = map(slice, ends, ends[1:])
+        self.shape = (ends[-1],)
+        shares = [0.0] * len(specs) + [share for block in blocks for share in block]
+        self.keep("offsets", [INDICATOR_HEIGHT * share for share in shares], torch.float32)
+        positions = [-1 if c.missing_flag is None else c.missing_flag for c in self._numeric]
+        self.keep("flag_of_number", positions, torch.int64)
+        encoded_order = {c.name: at for at, c in enumerate(self._numeric + self._categorical)}
+        self.keep("order", [encoded_order[column.name] for column in columns], torch.int64)
+
+    @classmethod
+    def fit(cls, values: Any, given: bool, kinds: Mapping[str, str] | None, bounds: Any) -> Self:
+        from lgan.encoding.inference import infer_columns
+        from lgan.encoding.series import as_frame
+
+        frame = as_frame(values)
+        if len(frame) < 2 or frame.empty:
+            raise InputError(f"fitting needs at least 2 rows of data, got shape {frame.shape}")
+        return cls(*infer_columns(frame, given, kinds, bounds))
+
+    @classmethod
+    def restore(cls, description: dict[str, Any]) -> Self:
+        columns = [Column.restore(column) for column in description["columns"]]
+        return cls(columns, description["left_out"])
+
+    def describe(self) -> dict[str, Any]:
+        columns = [asdict(column) for column in self.columns]
+        return {"type": "table", "columns": columns, "left_out": dict(self.left_out)}
+
+    def encode(self, values: Any, seed: int = 0) -> Tensor:
+        read = self._read(values)
+        n_rows = len(read[self.columns[0].name])
+        if n_rows * self.shape[0] > _MOST_ENCODED_CELLS:
+            raise InputError(
+                f"{n_rows:,} rows of {self.shape[0]:,} encoded values pass the limit of "
+                f"{_MOST_ENCODED_CELLS:,}: ignore columns with many categories, or use fewer rows"
+            )
+        encoded = torch.zeros(n_rows, *self.shape, dtype=torch.float32)
+        numbers, noise = self.numbers.on_cpu(), random_stream(seed, 0, "dequantise")
+        # A missing number is encoded as a typical one.
+        typical = numbers.constrain(torch.zeros(len(self._numeric), dtype=torch.float32))
+        for block in row_blocks(n_rows, len(self._numeric)) if self._numeric else ():
+            stacked = np.stack([read[c.name][block] for c in self._numeric], 1, dtype=np.float64)
+            cells = torch.from_numpy(stacked)
+            present = numbers.encode(cells, noise)
+            encoded[block, : len(self._numeric)] = torch.where(cells.isnan(), typical, present)
+        for column in self._numeric:
+            if column.missing_flag is not None:
+                missing = torch.from_numpy(np.isnan(read[column.name]))
+                encoded[missing, self._flags.start + column.missing_flag] = INDICATOR_HEIGHT
+        for column, one_hot in zip(self._categorical, self._one_hots, strict=True):
+            positions = torch.from_numpy(read[column.name]).long()
+            encoded[:, one_hot].scatter_(1, positions[:, None], INDICATOR_HEIGHT)
+        return encoded.sub_(self.offsets.cpu())
+
+    def constrain(self, encoded: Tensor) -> Tensor:
+        if not self.numbers.any_bound:
+            return encoded
+        numbers, indicators = encoded.tensor_split([len(self._numeric)], dim=-1)
+        return torch.cat([self.numbers.constrain(numbers), indicators], dim=-1)
+
+    def decode(self, encoded: Tensor) -> Tensor:
+        """float64 (..., columns). Categories are positions in their `levels`; missing is NaN."""
+        numbers = self.numbers.decode(encoded[..., : len(self._numeric)])
+        if self._flags.stop > self._flags.start:
+            raised = encoded[..., self._flags] + self.offsets[self._flags] > INDICATOR_HEIGHT / 2
+            missing = raised[..., self.flag_of_number.clamp(min=0)] & (self.flag_of_number >= 0)
+            numbers = numbers.masked_fill(missing, torch.nan)
+        if not self._categorical:
+            return numbers
+        parts = [numbers]
+        for column, one_hot in zip(self._categorical, self._one_hots, strict=True):
+            codes = (encoded[..., one_hot] + self.offsets[one_hot]).argmax(-1, keepdim=True)
+            parts.append(codes.double().masked_fill(codes == len(column.levels), torch.nan))
+        return torch.cat(parts, dim=-1).index_select(-1, self.order)
+
+    def present(self, decoded: Tensor) -> "pd.DataFrame":
+        """A DataFrame, with the leading dimensions flattened into rows."""
+        import pandas as pd
+
+        from lgan.encoding.series import present_column
+
+        rows = decoded.detach().cpu().double().reshape(-1, len(self.columns)).numpy()
+        columns = {c.name: present_column(rows[:, at], c) for at, c in enumerate(self.columns)}
+        return pd.DataFrame(columns, copy=False)
+
+    def outside(self, values: Any) -> list[str]:
+        read = self._read(values)
+        found = (
+            c.number.outside(read[c.name], str(c.name), c.show) for c in self.columns if c.number
+        )
+        return [message for message in found if message]
+
+    def summary(self) -> list[str]:
+        left_out = [f"{name}: left out, {reason}" for name, reason in self.left_out.items()]
+        return [column.in_words() for column in self.columns] + left_out
+
+    def _read(self, values: Any) -> dict[Any, np.ndarray]:
+        """Each fitted column of `values`, checked, as numbers."""
+        from lgan.encoding.series import as_frame, read_column
+
+        is_unnamed = not is_table(values) or getattr(values, "ndim", 2) == 1
+        frame = as_frame(self._by_position(values) if is_unnamed else values)
+        if len(frame) == 0:
+            raise InputError("there are no rows")
+        offered = frame.columns.tolist()
+        lookup = Lookup(offered)
+        read = {}
+        for column in self.columns:
+            position = lookup.position(column.name)
+            if position < 0:
+                spare = [name for name in offered if str(name) not in self.names] or offered
+                raise InputError(
+                    f"column {column.name!r} is needed: {suggestion(column.name, spare)}"
+                )
+            read[column.name] = read_column(frame[offered[position]], column)
+        return read
+
+    def _by_position(self, values: Any) -> Any:
+        """Name the columns of an array. A Series is the only column, or one row."""
+        names = [column.name for column in self.columns]
+        if is_table(values):
+            is_row = len(names) > 1 or values.index.dtype.kind == "O" and names[0] in values.index
+            return values.to_dict() if is_row else values.to_frame(names[0])
+        if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
+            return {key: [row.get(key) for row in values] for key in values[0]}
+        array = (
+            np.array(values, dtype=object) if isinstance(values, list | tuple) else as_array(values)
+        )
+        if array.ndim < 2:
+            array = array.reshape(-1, 1) if len(names) == 1 else array.reshape(1, -1)
+        if array.shape[1:] != (len(names),):
+            raise InputError(
+                f"got shape {array.shape}, but {len(names)} column(s) are needed: {listing(names)}"
+            )
+        return {name: array[:, at].tolist() for at, name in enumerate(names)}

@@ -1,0 +1,52 @@
+"""What a user can state about a file that doesn't speak for itself."""
+
+import io
+from dataclasses import dataclass
+
+from lgan.errors import InputError
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a table. Whatever is left unset is worked out from the file.
+
+    Args:
+        separator: The character between cells, or "tab", "space", "comma" or "semicolon".
+        decimal: The decimal mark, "." or ",".
+        header: Whether the first row (after `skip_rows`) holds the column names.
+        skip_rows: How many lines to ignore at the top.
+        skip_footer: How many non-empty rows to ignore at the bottom.
+        encoding: The text encoding, such as "cp1250".
+        day_first: Whether 01/02/2024 is the first of February.
+        sheet: The name of the sheet to read from a workbook.
+        array: The name of the array to read from an .npz file.
+    """
+
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_rows: int = 0
+    skip_footer: int = 0
+    encoding: str | None = None
+    day_first: bool | None = None
+    sheet: str | None = None
+    array: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise InputError(f"separator must be one character or 'tab', got {self.separator!r}")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"decimal must be '.' or ',', got {self.decimal!r}")
+        if self.skip_rows < 0 or self.skip_footer < 0:
+            raise InputError("skip_rows and skip_footer can't be negative")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"encoding {self.encoding!r} is unknown: try 'cp1252'") from None
+
+    @property
+    def delimiter(self) -> str | None:
+        """The separator as a character."""
+        return _SEPARATOR_NAMES.get(self.separator or "", self.separator)

@@ -1,0 +1,45 @@
+"""How numbers, dates and missing values are spelled. The patterns suit both `re` and Arrow."""
+
+import re
+
+MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT")
+# These could be real categories, so they mean "missing" only among numbers or dates.
+MISSING_AMONG_VALUES = (*MISSING, "None", "none", "na", "NAN", "?", "-", "--", ".", "\u2013")
+
+_GROUP_MARKS = {".": ", '\u2019", ",": ". '\u2019"}
+
+
+def plain_number(mark: str) -> str:
+    """A number whose decimal mark is `mark`, with no thousands separators."""
+    return rf"[+-]?(?:(?:\d+[{mark}]?\d*|[{mark}]\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity))"
+
+
+def group_mark(mark: str) -> str:
+    return f"[{_GROUP_MARKS[mark]}]"
+
+
+def number(mark: str) -> str:
+    grouped = rf"[+-]?[1-9]\d{{0,2}}(?:{group_mark(mark)}\d{{3}})+(?:[{mark}]\d*)?"
+    return f"(?:{plain_number(mark)}|{grouped})"
+
+
+_TIME = r"(?:[T ]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[AaPp][Mm]|Z|UTC|[+-]\d\d:?(?:\d\d)?)?)?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+YEAR_FIRST_DATE = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_TIME}"
+YEAR_LAST_DATE = rf"(?:\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d){_TIME}"
+NAMED_MONTH_DATE = rf"(?:\d\d?[- ]{_MONTH}[- ]\d\d(?:\d\d)?|{_MONTH} \d\d?,? \d{{4}}){_TIME}"
+DATE = f"(?:{YEAR_FIRST_DATE}|{YEAR_LAST_DATE}|{NAMED_MONTH_DATE})"
+
+# A spreadsheet runs text that starts like this as a formula, unless an apostrophe comes first.
+FORMULA = r"\s*[=+\-@][\s\S]|[\t\r]"
+
+_VALUE = re.compile(f"{number('.')}|{number(',')}|{DATE}|(?i:true|false)")
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number, a date or a boolean, and so not a column's name."""
+    return _VALUE.fullmatch(cell.strip().replace("\u2212", "-").replace("\xa0", " ")) is not None
+
+
+def is_word(cell: str) -> bool:
+    return cell.strip() not in MISSING_AMONG_VALUES and not is_value(cell)

@@ -1,0 +1,49 @@
+"""Spreadsheet workbooks."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook
+
+from lgan.errors import InputError
+from lgan.tables.frames import text_columns, typed_frame, without_footer
+from lgan.tables.layout import SAMPLE_ROWS, Row, find_layout
+from lgan.tables.options import ReadOptions
+
+
+def read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            grid = book.get_sheet_by_name(_sheet_name(book, options.sheet)).to_python(False)
+    except CalamineError as error:
+        raise InputError(f"is not a readable workbook ({error})") from None
+    numbered = (Row(at + 1, [_as_text(cell) for cell in cells]) for at, cells in enumerate(grid))
+    filled = (row for row in numbered if row.line > options.skip_rows and row.extent)
+    rows = list(without_footer(filled, options.skip_footer))
+    layout = find_layout(rows[:SAMPLE_ROWS], options.header)
+    return typed_frame(
+        layout.names, text_columns(layout.data(rows), len(layout.names)), options, ""
+    )
+
+
+def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
+    if wanted in book.sheet_names:
+        return str(wanted)
+    names = [name for name in book.sheet_names if book.get_sheet_by_name(name).end is not None]
+    if not names:
+        raise InputError("the workbook is empty")
+    if wanted is None and len(names) == 1:
+        return names[0]
+    cause = "has several sheets" if wanted is None else f"has no sheet {wanted!r}"
+    raise InputError(f"{cause}: set sheet to one of {', '.join(map(repr, names))}")
+
+
+def _as_text(cell: Any) -> str:
+    """Cells go through the same typing as a text file's, as sheets hold numbers as text too."""
+    if not isinstance(cell, float):
+        return str(cell)
+    text = repr(cell).removesuffix(".0")
+    # A fourth decimal keeps 1.234 from passing for thousands.
+    return text + "0" if re.fullmatch(r"-?\d+\.\d{3}", text) else text
