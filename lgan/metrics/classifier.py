@@ -1,7 +1,6 @@
 """The classifier two-sample test: how well a small network tells samples from real rows."""
 
 import math
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -17,6 +16,7 @@ HIDDEN_WIDTH = 64
 PAIRS_PER_BATCH = 128
 LEARNING_RATE = 1e-2
 CHECKS = 20
+STEEPNESS = 8.0
 
 
 def c2st(samples: Tensor, reference: Tensor, seed: int = 0, steps: int = 1000) -> Tensor:
@@ -45,7 +45,8 @@ def _cross_validate(pairs: Tensor, steps: int, generator: torch.Generator) -> Te
     fold_size = len(pairs) // FOLDS
     orders = torch.stack([torch.arange(len(pairs)).roll(fold * fold_size) for fold in range(FOLDS)])
     test, watch, train = orders.tensor_split([fold_size, fold_size + fold_size * 2 // 5 + 1], dim=1)
-    layers = _initial_layers(pairs.shape[2], generator)
+    anchors = train[:, torch.randint(train.shape[1], (HIDDEN_WIDTH,), generator=generator)]
+    layers = _initial_layers(pairs[anchors, 1], generator)
     optimizer = torch.optim.Adam([tensor for layer in layers for tensor in layer], fused=True)
     best_loss = torch.full((FOLDS,), math.inf)
     accuracy = torch.zeros(FOLDS, dtype=torch.float64)
@@ -68,13 +69,21 @@ def _cross_validate(pairs: Tensor, steps: int, generator: torch.Generator) -> Te
     return accuracy.mean()
 
 
-def _initial_layers(dim: int, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
+def _initial_layers(anchors: Tensor, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
+    """Each first unit bends at one of `anchors` (folds, units, dims), steeply in few dimensions.
+
+    From the usual smooth start, a network this small overlooks the blurring of a thin curve.
+    """
+
     def uniform(rows: int, columns: int, fan_in: int) -> Tensor:
         values = torch.empty(FOLDS, rows, columns, dtype=torch.float32)
-        return values.uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=generator).requires_grad_()
+        return values.uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=generator)
 
-    shapes = pairwise([dim, HIDDEN_WIDTH, HIDDEN_WIDTH, 1])
-    return [(uniform(ins, outs, ins), uniform(1, outs, ins)) for ins, outs in shapes]
+    dim, width = anchors.shape[2], HIDDEN_WIDTH
+    first = uniform(dim, width, dim) * STEEPNESS ** min(1, 2 / dim)
+    layers = [(first, -(first * anchors.mT).sum(dim=1, keepdim=True))]
+    layers += [(uniform(width, outs, width), uniform(1, outs, width)) for outs in (width, 1)]
+    return [(weight.requires_grad_(), bias.requires_grad_()) for weight, bias in layers]
 
 
 def _logits(layers: list[tuple[Tensor, Tensor]], pairs: Tensor, rows: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ def evaluate_samples(
             results |= {f"precision{suffix}": precision, f"recall{suffix}": recall}
     if (paired := min(len(samples), len(test))) >= classifier.MIN_ROWS:
         # Small sets are learned in few steps, and wide ones are dear for each step.
-        steps = min(100 + paired // 4, 100 + 50_000 // test.shape[1])
+        steps = min(100 + paired // 2, 100 + 50_000 // test.shape[1])
         results |= {"c2st": classifier.c2st(samples, test, seed, steps), "c2st_rows": paired}
     # A copy shows only if its original is searched, so cut the queries before the training rows.
     queries = max(250, 10**10 // (len(train) * (train.shape[1] + 100)))

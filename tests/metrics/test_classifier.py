@@ -23,5 +23,13 @@ def test_it_is_the_same_in_every_grad_mode_and_leaves_the_global_state():
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_it_sees_the_blurring_of_a_thin_curve():
+    def ring(points, width):
+        angle = 10 * points[:, 0]
+        return (1 + width * points[:, 1:]) * torch.stack([angle.cos(), angle.sin()], dim=1)
+
+    assert c2st(ring(SAMPLES, 0.06), ring(REFERENCE, 0.01)) > 0.7
+
+
 def test_constant_data_is_a_guess():
     assert c2st(torch.ones(10, 2), torch.ones(10, 2), steps=5) == 0.5
