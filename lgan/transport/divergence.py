@@ -1,7 +1,7 @@
 """The public functions: entropic transport and the Sinkhorn divergence, with their gradients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -64,6 +64,18 @@ class Transport:
         batched = cloud.points.expand(self.value.numel(), -1, -1)
         return solution.potential_at(batched).reshape(*self.value.shape, -1).to(self.value.dtype)
 
+    def _data_term(self, y: Cloud, settings: Settings) -> Solution | None:
+        """OT_eps(y, y), if this result holds it."""
+        if not self._self_terms or not self._data.equals(y):
+            return None
+        term = self._self_terms[1]
+        same = (term.eps, term.rho) == (settings.eps, settings.rho)
+        return term if same and term.converged else None
+
+    def detach(self) -> "Transport":
+        """The same result without its autograd graph, to keep for a later solve."""
+        return replace(self, value=self.value.detach())
+
     def checked_value(self) -> Tensor:
         """The value, or a ConvergenceError."""
         if not self.converged:
@@ -106,15 +118,12 @@ def _solve_terms(
     debias: bool,
     wanted: tuple[bool, bool],
     warm_start: Transport | None,
+    cache: Transport | None,
 ) -> Transport:
     self_terms: tuple[Solution, ...] = ()
     baseline: Tensor | float = 0.0
     if debias:
-        cached = warm_start._self_terms[1:] if warm_start and warm_start._data.equals(y) else ()
-        if cached and (cached[0].eps, cached[0].rho) == (settings.eps, settings.rho):
-            data_term = cached[0] if cached[0].converged and not wanted[1] else None
-        else:
-            data_term = None
+        data_term = None if wanted[1] or cache is None else cache._data_term(y, settings)
         self_terms = (
             solve_self(x, settings, wanted[0]),
             data_term or solve_self(y, settings, wanted[1]),
@@ -159,6 +168,7 @@ def solve(
     tolerance: float = TOLERANCE,
     max_iterations: int = MAX_ITERATIONS,
     warm_start: Transport | None = None,
+    cache: Transport | None = None,
     kernel: KernelFactory = kernel_for,
 ) -> Transport:
     """Solve entropic transport with the cost |x - y|^2, and report on the solve.
@@ -173,8 +183,8 @@ def solve(
         rho: For unbalanced transport, the weight of the KL penalty on each marginal.
         tolerance: The relative error allowed in the gradient. The value is more accurate.
         max_iterations: The most steps to take.
-        warm_start: An earlier result. Its potentials start this solve, and its OT_eps(y, y) is
-            reused if y, b and eps are the same.
+        warm_start: An earlier result. Its potentials start this solve. It is the `cache` too.
+        cache: An earlier result, whose OT_eps(y, y) is reused if y, b and eps are the same.
         kernel: Builds the operator that stands for the kernel matrix.
     """
     for name, number in (("eps", eps), ("tolerance", tolerance), ("rho", rho)):
@@ -192,7 +202,9 @@ def solve(
             source,
             target,
             settings,
-            lambda p, q: _solve_terms(p, q, settings, debias, (needed[0], needed[2]), warm_start),
+            lambda p, q: _solve_terms(
+                p, q, settings, debias, (needed[0], needed[2]), warm_start, cache or warm_start
+            ),
         )
         gradients = [
             *_gradients(result, result._cross, 0, source, needed[1]),

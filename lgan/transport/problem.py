@@ -150,9 +150,13 @@ def solve_pair(
 
     start = None
     if warm_start is not None:
-        start = warm_start.flipped().centred_potential_at(
-            (y.points + (origins[1] - warm_start.y.origin)).to(warm_start.value.dtype)
-        ).to(y.points.dtype)
+        start = (
+            warm_start.flipped()
+            .centred_potential_at(
+                (y.points + (origins[1] - warm_start.y.origin)).to(warm_start.value.dtype)
+            )
+            .to(y.points.dtype)
+        )
         if settings.rho is None:
             moved = (origins[1] - origins[0]) - (warm_start.y.origin - warm_start.x.origin)
             start = start - 2 * dot(y.points, moved.to(start.dtype)).mT

@@ -1,0 +1,82 @@
+"""A latent is a differentiable function of plain random numbers, which are drawn apart from it."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+# Steps of a Kronecker sequence, whose every run of points is spread evenly over the unit cube.
+EVEN_STEPS = (0.6180339887498949, 0.4142135623730951, 0.7320508075688772)
+
+
+class Draws(NamedTuple):
+    """Uniform numbers (rows, count, 2) for discrete choices, and normal ones (rows, count, dim)."""
+
+    uniforms: Tensor
+    normals: Tensor
+
+    def to(self, like: Tensor) -> "Draws":
+        return Draws(self.uniforms.to(like), self.normals.to(like))
+
+
+def pick(weights: Tensor, uniforms: Tensor) -> Tensor:
+    """The index that each uniform number selects, by the inverse distribution function."""
+    bounds = weights.cumsum(-1)
+    chosen = torch.searchsorted(bounds, (uniforms * bounds[..., -1:]).contiguous(), right=True)
+    return chosen.clamp(max=weights.shape[-1] - 1)
+
+
+class Latent(nn.Module):
+    """Maps draws, and a condition where it uses one, to z (rows, count, dim).
+
+    Attributes:
+        config: The constructor's arguments.
+        temperature: Multiplies the noise. Calibration on held-out rows sets it.
+    """
+
+    temperature: Tensor
+
+    def __init__(self, dim: int, **config: Any) -> None:
+        super().__init__()
+        self.dim, self.config = dim, {"dim": dim, **config}
+        self.register_buffer("temperature", torch.ones(()))
+
+    def draw(self, rows: int, count: int, generator: torch.Generator | None = None) -> Draws:
+        """Independent draws, made on the CPU so that every device gets the same."""
+        options: dict[str, Any] = {"generator": generator, "dtype": torch.float32, "device": "cpu"}
+        uniforms = torch.rand(rows, count, 2, **options)
+        return Draws(uniforms, torch.randn(rows, count, self.dim, **options)).to(self.temperature)
+
+    def draw_stratified(self, rows: int, generator: torch.Generator | None = None) -> Draws:
+        """One draw a row, in random order. Each has the right law, and together they spread evenly.
+
+        The first uniform, which picks the particle, and the three leading noise coordinates form a
+        randomly shifted lattice.
+        """
+        draws = self.draw(rows, 1, generator)
+        even = min(self.dim, len(EVEN_STEPS))
+        steps = torch.tensor([1 / rows, *EVEN_STEPS[:even]], dtype=torch.float64)
+        shift = torch.rand(even + 1, generator=generator, dtype=torch.float64)
+        lattice = torch.addcmul(shift, torch.randperm(rows, generator=generator)[:, None], steps)
+        lattice = lattice.frac_().float().clamp_(1e-7, 1 - 1e-7).to(draws.normals)
+        draws.uniforms[:, 0, 0] = lattice[:, 0]
+        draws.normals[:, 0, :even] = torch.erfinv(2 * lattice[:, 1:] - 1) * math.sqrt(2)
+        return draws
+
+    def confine(self) -> None:
+        """Called after each update, to bring the parameters back inside their set."""
+
+
+class FixedLatent(Latent):
+    """A Gaussian of unit variance, or a uniform on a cube of side 2, centred at `mean`."""
+
+    def __init__(
+        self, dim: int, kind: Literal["gaussian", "uniform"] = "gaussian", mean: float = 0.0
+    ) -> None:
+        super().__init__(dim, kind=kind, mean=mean)
+        self.kind, self.mean = kind, mean
+
+    def forward(self, draws: Draws, y: Tensor | None = None) -> Tensor:
+        z = draws.normals if self.kind == "gaussian" else torch.erf(draws.normals / math.sqrt(2))
+        return z * self.temperature + self.mean

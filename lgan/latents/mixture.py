@@ -1,0 +1,206 @@
+"""Places particles on embedded data: a Gaussian mixture whose size held-out rows choose."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# Fewer rows to a particle than this, on average, and the particles start to copy rows.
+ROWS_PER_PARTICLE = 25
+# A particle with fewer rows is blurred and left untrained, so that none sits on a training row.
+FEWEST_ROWS = 3
+MOST_PARTICLES = 1024
+FITTING_ROWS = 40_000
+FOLDS = 5
+# Folds are added until this many rows have been held out.
+JUDGING_ROWS = 600
+ROUNDS, STEPS_PER_ROUND = 6, 3
+# The most multiply-adds in one pass over the rows, which bounds the time on wide data.
+PASS_BUDGET = 1e10
+CHUNK_ENTRIES = 2**19
+VARIANCE_FLOOR = 1e-6
+# Weights, in rows, that the pooled covariance can get in each particle's own.
+POOLING = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
+
+
+class Mixture(NamedTuple):
+    """Weights (m,), means (m, k) and covariances (m, k, k), in float64."""
+
+    weights: Tensor
+    means: Tensor
+    covariances: Tensor
+
+    def log_joints(self, points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each chunk of points: its monomials, and log p(point, particle) less a constant."""
+        factor = torch.linalg.cholesky(self.covariances)
+        precision = torch.cholesky_inverse(factor)
+        pull = (precision @ self.means[..., None])[..., 0]
+        constant = self.weights.log() - factor.diagonal(dim1=1, dim2=2).log().sum(1)
+        constant -= (pull * self.means).sum(1) / 2
+        # The log-density is a quadratic form in (1, point), so one product gives all of them.
+        form = torch.nn.functional.pad(-precision, (1, 0, 1, 0))
+        form.diagonal(dim1=1, dim2=2).div_(2)
+        form[:, 0, 0], form[:, 0, 1:] = constant, pull
+        upper = torch.triu_indices(*form.shape[1:])
+        coefficients = form[:, upper[0], upper[1]]
+        for chunk in points.split(max(256, CHUNK_ENTRIES // max(coefficients.shape))):
+            monomials = _monomials(chunk)
+            yield monomials, monomials.T @ coefficients.T
+
+    def log_likelihoods(self, points: Tensor) -> Tensor:
+        return torch.cat([joint.logsumexp(1) for _, joint in self.log_joints(points)])
+
+
+def _monomials(points: Tensor) -> Tensor:
+    """The upper triangle of (1, point)(1, point)^T, as (entries, points)."""
+    extended = torch.nn.functional.pad(points.double(), (1, 0), value=1.0).T.contiguous()
+    return torch.cat([extended[i] * extended[i:] for i in range(len(extended))])
+
+
+def responsibilities(log_joint: Tensor) -> Tensor:
+    shares = (log_joint - log_joint.amax(1, keepdim=True)).mul_(math.log2(math.e))
+    shares = shares.clamp_(min=-80).exp2_()
+    return shares.div_(shares.sum(1, keepdim=True))
+
+
+def _from_moments(sums: Tensor, dim: int, pooling: float) -> Mixture:
+    """The mixture whose particles have these sums of monomials."""
+    sums = sums[sums[:, 0] > 0.5]
+    counts = sums[:, 0]
+    upper = torch.triu_indices(dim + 1, dim + 1)
+    moments = sums.new_empty(len(sums), dim + 1, dim + 1)
+    moments[:, upper[0], upper[1]] = moments[:, upper[1], upper[0]] = sums / counts[:, None]
+    means = moments[:, 0, 1:]
+    own = moments[:, 1:, 1:] - means[:, :, None] * means[:, None]
+    own.diagonal(dim1=1, dim2=2).add_(VARIANCE_FLOOR)
+    # Pooling borrows a shape, never a size, so narrow particles stay narrow beside wide ones.
+    weights, sizes = counts / counts.sum(), own.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
+    shape = (weights[:, None, None] * own / sizes).sum(0)
+    shape = torch.lerp(shape, shape.diag().diag(), min(1.0, pooling / float(counts.sum())))
+    sparse = (counts < FEWEST_ROWS - 0.5)[:, None, None]
+    sizes = torch.where(sparse, torch.maximum(sizes, (weights * sizes.flatten()).sum()), sizes)
+    share = torch.where(sparse, 1.0, (pooling / (pooling + counts))[:, None, None])
+    return Mixture(weights, means, torch.lerp(own, sizes * shape, share))
+
+
+def _spread_out(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Greedy k-means++ seeds. Every prefix of them is spread over the data too."""
+    norms = points.square().sum(1)
+    nearest = torch.full_like(norms, 4 * float(norms.max()) + 1)
+    seeds = []
+    for draws in torch.rand(count, 4, generator=generator, dtype=points.dtype):
+        mass = nearest.cumsum(0)
+        trials = torch.searchsorted(mass, draws * mass[-1]).clamp_(max=len(points) - 1)
+        distances = torch.addmm(norms, points[trials], points.T, alpha=-2) + norms[trials, None]
+        distances = torch.minimum(distances.clamp_(min=0), nearest)
+        best = distances.sum(1).argmin()
+        nearest = distances[best]
+        seeds.append(points[trials[best]])
+    return torch.stack(seeds)
+
+
+def _k_means_moments(points: Tensor, centres: Tensor) -> Tensor:
+    for _ in range(4):
+        nearest = torch.cat([torch.cdist(part, centres).argmin(1) for part in points.split(2048)])
+        counts = nearest.bincount(minlength=len(centres))[:, None]
+        totals = torch.zeros_like(centres).index_add_(0, nearest, points)
+        centres = torch.where(counts > 0, totals / counts, centres)
+    sums = points.new_zeros(math.comb(points.shape[1] + 2, 2), len(centres))
+    for part, owners in zip(points.split(512), nearest.split(512), strict=True):
+        sums.index_add_(1, owners, _monomials(part))
+    return sums.T
+
+
+def _improved(mixture: Mixture, points: Tensor, pooling: float) -> Mixture:
+    """One round of expectation-maximisation."""
+    for _ in range(STEPS_PER_ROUND):
+        parts = (terms @ responsibilities(joint) for terms, joint in mixture.log_joints(points))
+        mixture = _from_moments(sum(parts, next(parts)).T, points.shape[1], pooling)
+    return mixture
+
+
+class _Trial(NamedTuple):
+    """How to fit a mixture, and the held-out log-likelihoods that doing so gave."""
+
+    size: int
+    pooling: float
+    rounds: int
+    scores: Tensor
+
+    @property
+    def score(self) -> float:
+        return float(self.scores.mean())
+
+
+class _Fold(NamedTuple):
+    train: Tensor
+    held_out: Tensor
+    seeds: Tensor
+
+
+def _try_size(folds: list[_Fold], size: int) -> _Trial:
+    """Choose the pooling, and then the number of rounds, for mixtures of this size."""
+
+    def judged(mixtures: list[Mixture], pooling: float, rounds: int) -> _Trial:
+        pairs = zip(mixtures, folds, strict=True)
+        scores = torch.cat([mixture.log_likelihoods(fold.held_out) for mixture, fold in pairs])
+        # The worst few are raised, so that one wild row can't choose the model.
+        floor = scores.quantile(0.002, interpolation="higher")
+        return _Trial(size, pooling, rounds, scores.clamp(min=floor))
+
+    moments = [_k_means_moments(fold.train, fold.seeds[:size]) for fold in folds]
+    dim = folds[0].train.shape[1]
+    starts = {p: [_from_moments(sums, dim, p) for sums in moments] for p in POOLING}
+    best = max((judged(starts[p], p, 0) for p in POOLING), key=lambda trial: trial.score)
+    mixtures = starts[best.pooling]
+    for rounds in range(1, ROUNDS + 1):
+        pairs = zip(mixtures, folds, strict=True)
+        mixtures = [_improved(mixture, fold.train, best.pooling) for mixture, fold in pairs]
+        trial = judged(mixtures, best.pooling, rounds)
+        if trial.score < best.score + 2e-3:
+            break
+        best = trial
+    return best
+
+
+def _choose(points: Tensor, sizes: list[int], generator: torch.Generator) -> _Trial:
+    """The smallest mixture that cross-validation can't tell from the best."""
+    folds, parts = [], points.tensor_split(min(FOLDS, len(points)))
+    for i in range(min(len(parts), math.ceil(JUDGING_ROWS / len(parts[0])))):
+        train = torch.cat([*parts[:i], *parts[i + 1 :]])
+        folds.append(_Fold(train, parts[i], _spread_out(train, sizes[-1], generator)))
+    trials: list[_Trial] = []
+    for size in sizes:
+        trials.append(_try_size(folds, size))
+        best = max(trials, key=lambda trial: trial.score)
+        # A few particles can all do equally badly on many modes, so only a late miss is the end.
+        if size >= 256 and size > 3 * best.size:
+            break
+
+    def is_as_good(trial: _Trial) -> bool:
+        loss = best.scores - trial.scores
+        return bool(loss.mean() <= loss.std() / math.sqrt(len(loss)))
+
+    return next(filter(is_as_good, trials))
+
+
+def fit_mixture(points: Tensor, count: int | None, generator: torch.Generator) -> Mixture:
+    """A mixture of `count` particles, less any that get no row. By default the data decides."""
+    points = points[torch.randperm(len(points), generator=generator)[:FITTING_ROWS]].double()
+    rows, dim = points.shape
+    affordable = PASS_BUDGET / (rows * math.comb(dim + 2, 2))
+    most = max(
+        1, int(min(max(rows / ROWS_PER_PARTICLE, min(rows / 8, 8)), MOST_PARTICLES, affordable))
+    )
+    sizes = [count] if count else sorted({math.ceil(most / 2**k) for k in range(11)})
+    trial = _choose(points, sizes, generator)
+    moments = _k_means_moments(points, _spread_out(points, trial.size, generator))
+    mixture = _from_moments(moments, dim, trial.pooling)
+    for _ in range(trial.rounds):
+        mixture = _improved(mixture, points, trial.pooling)
+    noise = torch.randn(*mixture.means.shape, 1, generator=generator, dtype=points.dtype)
+    blur = (torch.linalg.cholesky(mixture.covariances) @ noise)[..., 0]
+    sparse = mixture.weights * rows < FEWEST_ROWS - 0.5
+    return mixture._replace(means=mixture.means + blur * sparse[:, None] / 2)

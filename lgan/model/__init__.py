@@ -1,0 +1,6 @@
+"""A trained model and its file. Nothing here imports Lightning."""
+
+from lgan.model.files import load
+from lgan.model.sampler import Model
+
+__all__ = ["Model", "load"]

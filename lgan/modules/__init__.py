@@ -1,0 +1,9 @@
+"""The LightningModules."""
+
+from lgan.modules.base import BaseGAN
+from lgan.modules.conditional import ConditionalGAN
+from lgan.modules.kernel_score import KernelScoreGAN
+from lgan.modules.sinkhorn import SinkhornGAN
+from lgan.modules.wgan import ConditionalWGAN
+
+__all__ = ["BaseGAN", "ConditionalGAN", "ConditionalWGAN", "KernelScoreGAN", "SinkhornGAN"]

@@ -1,0 +1,240 @@
+"""The base of the conditional modules, with the hooks that a new task overrides."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lgan.data import Rows
+from lgan.encoding import Encoding
+from lgan.errors import InputError
+from lgan.latents import ConditionalParticles, Draws, Latent
+from lgan.metrics.evaluation import MAX_CONDITIONAL_VALUES, evaluate_conditional
+from lgan.model import Model
+from lgan.modules.base import BaseGAN
+from lgan.modules.likelihood import LARGEST_DIM, LikelihoodStart, Split, conditional_particles
+from lgan.modules.stages import Stage, errors_worse
+from lgan.nets import ConditionalGenerator, LinearTrend
+from lgan.objectives.scores import finest_scale, kernel_score
+
+LARGEST_LATENT = 128
+SCORED_DRAWS = 32
+TEMPERATURES = (0.8, 0.9, 1.1, 1.25, 1.5, 2.0, 3.0)
+HOOKS = ("build_generator", "build_condition_encoder", "extra_loss", "enforce_consistency")
+
+
+class ConditionalGAN(BaseGAN):
+    """Learns to sample p(x | y) with x = G(z, y). Subclasses supply the critic.
+
+    The hooks work on encoded rows, which are centred and of about unit scale.
+    """
+
+    conditional = True
+    starts_from_data = False
+    """Whether particles start from the data when the ParticleLatent leaves that open."""
+    y_shape: tuple[int, ...]
+
+    # Hooks for a new task
+
+    def build_condition_encoder(self) -> nn.Module | None:
+        """A network from y (rows, *y_shape) to features, or None to use y itself.
+
+        The generator and the critic each get one of their own.
+        """
+        return None
+
+    def build_generator(self) -> nn.Module:
+        """A network from z (rows, latent_dim) and y's features to x (rows, *x_shape)."""
+        # After particles that depend on y, the generator has only their shapes left to refine.
+        depth = self.hparams.depth or (2 if self.facts["from_data"] else 3)
+        features = math.prod(self.feature_shape)
+        return ConditionalGenerator(self.latent_dim, self.x_shape, features, self.width, depth)
+
+    def extra_loss(self, generated: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
+        """A loss for each row (rows,), to add to the generator's.
+
+        `generated` is (rows, draws, *x_shape), with at least two draws.
+        """
+        return None
+
+    def enforce_consistency(self, generated: Tensor, y: Tensor) -> Tensor:
+        """Correct samples (rows, *x_shape) to agree with y. It also applies when sampling."""
+        return generated
+
+    # Building
+
+    @property
+    def width(self) -> int:
+        return self.hparams.width or (64 if math.prod(self.x_shape) <= 16 else 256)
+
+    def build_model(self, latent: Latent, x: Encoding, y: Encoding | None) -> Model:
+        encoder = self.build_condition_encoder()
+        self.feature_shape = self.y_shape
+        if encoder is not None:
+            with torch.no_grad():
+                self.feature_shape = tuple(encoder.eval()(torch.zeros(2, *self.y_shape)).shape[1:])
+            encoder.train()
+        consistency = self.enforce_consistency if self.overrides("enforce_consistency") else None
+        if isinstance(latent, ConditionalParticles):
+            self.likelihood = LikelihoodStart(latent, self.facts["rows"], self.facts["fresh"])
+        return Model(latent, self.build_generator(), x, y, encoder, consistency)
+
+    def start(self) -> None:
+        data, plan, (x, y) = self.data, self.particle_plan, self.training_rows()
+        size = x[0].numel()
+        dim = self.hparams.latent_dim or min(size, LARGEST_LATENT)
+        possible = dim == size <= LARGEST_DIM and not any(map(self.overrides, HOOKS))
+        if plan is not None and plan.start == "data" and not possible:
+            raise InputError(
+                f"Conditional particles start from the data only for x of up to {LARGEST_DIM} "
+                "values, with the default latent_dim and no hook overridden."
+            )
+        from_data = (
+            plan is not None
+            and possible
+            and (plan.start == "data" or (plan.start == "auto" and self.starts_from_data))
+        )
+        self.facts["from_data"] = from_data
+        if plan is not None and from_data:
+            if plan.noise is not None or plan.alternate or plan.radius:
+                raise InputError(
+                    "Particles that start from the data learn their noise, before the generator: "
+                    'noise, radius and alternate need start="random".'
+                )
+            latent: Latent = conditional_particles(
+                dim, y[0].numel(), plan.count, self.split(), data.fresh
+            )
+        else:
+            latent = self.plain_latent(dim)
+        self.assemble(latent, data.x_encoding, data.y_encoding)
+        self._fit_trends(x, y)
+
+    def _fit_trends(self, x: Tensor, y: Tensor) -> None:
+        trend = LinearTrend(x[0].numel(), y[0].numel())
+        rest = self.split().rest
+        regress = self.hparams.detrend and y[0].numel() <= 1024
+        if regress:
+            trend.fit(x[rest], y[rest])
+        self.facts["bandwidth"] = finest_scale(x.flatten(1) - trend.mean(y.flatten(1)), y)
+        self.facts["spread"] = float(trend.scale.square().mean().sqrt())
+        if self.facts["from_data"]:
+            self.likelihood.fit_trend(x[rest], y[rest])
+        if regress and self.model.condition_encoder is None:
+            for network in self.detrended_networks():
+                if isinstance(own := getattr(network, "trend", None), LinearTrend):
+                    own.load_state_dict(trend.state_dict())
+
+    def detrended_networks(self) -> list[nn.Module]:
+        return [self.model.generator]
+
+    def parameter_groups(self) -> dict[str, tuple[list[nn.Parameter], float]]:
+        groups = super().parameter_groups()
+        if self.facts["from_data"] and self.likelihood.simulator is not None:
+            groups["simulator"] = (
+                list(self.likelihood.simulator.parameters()),
+                groups["particles"][1],
+            )
+        return groups
+
+    # Training
+
+    def training_rows(self) -> tuple[Tensor, Tensor]:
+        x, y, _ = self.data.train
+        assert y is not None
+        return x, y
+
+    def split(self) -> Split:
+        return Split(*self.split_rows())
+
+    def generator_stage(self, **common: Any) -> Stage:
+        """The stage that trains the generator, from the arguments that all critics share."""
+        raise NotImplementedError
+
+    def plan_stages(self) -> list[Stage]:
+        split, from_data = self.split(), self.facts["from_data"]
+        self._split, rest = split, split.rest
+        earlier = self.likelihood.stages(self, split) if from_data else []
+
+        def rows(step: int, batches: int = 1) -> Tensor:
+            shape = (self.hparams.batch_size, batches)
+            return rest[torch.randint(len(rest), shape, generator=self.random("rows", step))]
+
+        scores = self._held_out_scores if split.held_out else None
+        stage = self.generator_stage(
+            subject=self.model.generator if from_data else self.model, rows=rows, scores=scores
+        )
+        if from_data:
+            # The particles are already a good model, so the generator must prove that it helps.
+            stage.leniency, stage.patience, stage.steps = -1.5, 4, min(stage.steps, 4_000)
+        elif scores is not None:
+            stage.finish = lambda: self._choose_temperature(scores)
+        return [*earlier, stage]
+
+    def own_rows(self, batch: Rows, part: int = 0) -> Rows:
+        """This rank's rows of one of the batches (rows, batches, ...) of a step."""
+        assert batch.y is not None
+        return Rows(
+            *(self.ranks.share(values[:, part]) for values in (batch.x, batch.y, batch.index))
+        )
+
+    def samples_for(self, rows: Rows, draws: Draws) -> Tensor:
+        """Samples (rows, draws, *x_shape), from particles that were not fitted to these rows."""
+        latent = self.model.latent
+        if not isinstance(latent, ConditionalParticles):
+            return self.generate(latent(draws), rows.y)
+        with torch.no_grad():
+            z = latent(draws, rows.y, self._split.fold_of(rows.index, latent.folds))
+        return self.generate(z, rows.y)
+
+    def moving(self) -> tuple[str, ...]:
+        return ("generator",) if self.facts["from_data"] else super().moving()
+
+    def row_scores(self, generated: Tensor, x: Tensor) -> Tensor:
+        return kernel_score(generated, x, self.hparams.bandwidth or self.facts["bandwidth"])
+
+    def update_generator(self, losses: Tensor, generated: Tensor, rows: Rows) -> None:
+        """Descend on the mean over the global batch of each row's loss, and any extra loss."""
+        assert rows.y is not None
+        if (extra := self.extra_loss(generated, rows.x, rows.y)) is not None:
+            if extra.shape != losses.shape:
+                raise InputError(
+                    f"extra_loss must give one loss for each row, of shape {tuple(losses.shape)}, "
+                    f"but gave {tuple(extra.shape)}."
+                )
+            losses = losses + extra
+        loss = losses.sum() / self.hparams.batch_size
+        self.descend(loss, *self.moving(), clip=10.0)
+        self.record("loss", loss)
+
+    def _held_out_scores(self) -> Tensor:
+        (x, y), random = self.training_rows(), self.random("validation", 0)
+        scores = []
+        for index in self._split.held.split(max(1, 2**13 // x[0].numel() // 8)):
+            rows = Rows(self.placed(x[index]), self.placed(y[index]), index.to(self.device))
+            draws = self.model.latent.draw(len(index), SCORED_DRAWS, random)
+            scores.append(self.row_scores(self.samples_for(rows, draws), rows.x))
+        return torch.cat(scores)
+
+    def _choose_temperature(self, scores: Callable[[], Tensor]) -> None:
+        """Rescale the latent's noise if held-out rows show the spread to be wrong."""
+        temperature = self.model.latent.temperature
+        trials = {}
+        for value in (1.0, *TEMPERATURES):
+            temperature.fill_(value)
+            trials[value] = self.evaluate(scores)
+        best = min(trials, key=lambda value: float(trials[value].mean()))
+        temperature.fill_(best if errors_worse(trials[best], trials[1.0]) < -1 else 1.0)
+
+    def test_metrics(self, test: Rows) -> dict[str, float]:
+        assert test.y is not None
+        encoding, size = self.model.x_encoding, test.x[0].numel()
+        rows = min(len(test.x), max(2, MAX_CONDITIONAL_VALUES // (200 * size)))
+        draws = max(200, min(1000, MAX_CONDITIONAL_VALUES // (rows * size)))
+        blocks = self.model.encoded_blocks(draws, test.y[:rows], self.hparams.seed)
+        samples = torch.cat([block.flatten(0, 1) for _, block in blocks]).unflatten(
+            0, (rows, draws)
+        )
+        samples, truth = encoding.decode(samples), encoding.decode(test.x[:rows])
+        return evaluate_conditional(samples.cpu(), truth.cpu(), self.hparams.seed)

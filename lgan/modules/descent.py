@@ -1,0 +1,86 @@
+"""Turns each rank's share of a loss into one update, the same on all ranks."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lgan.errors import TrainingError
+
+MOST_SKIPPED = 20
+
+
+class Ranks:
+    """This process's place among those that train together."""
+
+    def __init__(self, rank: int = 0, count: int = 1) -> None:
+        self.rank, self.count = rank, count
+
+    def rows(self, total: int) -> slice:
+        """This rank's rows of a global batch, which needn't divide evenly."""
+        return slice(self.rank * total // self.count, (self.rank + 1) * total // self.count)
+
+    def share(self, batch: Tensor) -> Tensor:
+        return batch if self.count == 1 else batch[self.rows(len(batch))]
+
+    def total(self, part: Tensor) -> Tensor:
+        """The sum of `part` over all ranks, with no gradient."""
+        if self.count == 1:
+            return part.detach()
+        total = part.detach().clone()
+        dist.all_reduce(total)
+        return total
+
+    def spliced(self, own: Tensor, total: int) -> Tensor:
+        """The global batch, through which gradients reach this rank's rows alone."""
+        if self.count == 1:
+            return own
+        whole = own.new_zeros(total, *own.shape[1:])
+        whole[self.rows(total)] = own.detach()
+        dist.all_reduce(whole)
+        whole[self.rows(total)] = own
+        return whole
+
+
+class Descent:
+    """Computes, sums, checks and clips gradients.
+
+    It uses autograd.grad and one flat all-reduce in place of DDP's hooks, which go wrong silently
+    when a step trains only some of the parameters or differentiates twice.
+    """
+
+    def __init__(self, ranks: Ranks) -> None:
+        self.ranks = ranks
+        self._skipped = 0.0
+
+    def set_gradients(
+        self, loss: Tensor, optimizers: Sequence[Optimizer], clip: float | None
+    ) -> bool:
+        """Give the optimisers' parameters the global gradient. False if it is not finite."""
+        parameters = [p for o in optimizers for p in o.param_groups[0]["params"] if p.requires_grad]
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        # The last entry is 0, or NaN if the loss is not finite on some rank.
+        flat = torch.cat([*(g.reshape(-1) for g in gradients), loss.detach().reshape(1) * 0])
+        if self.ranks.count > 1:
+            dist.all_reduce(flat)
+        norm = float(flat.norm())
+        if not math.isfinite(norm):
+            self._skipped += 1
+            if self._skipped >= MOST_SKIPPED:
+                raise TrainingError(
+                    f"The loss or its gradient was not finite in {MOST_SKIPPED} recent updates, "
+                    "which were all skipped. Lower the learning rate, or check your own networks."
+                )
+            return False
+        # Good updates forgive slowly, or those of a critic would hide a broken generator.
+        self._skipped = max(0.0, self._skipped - 0.1)
+        if clip is not None and norm > clip:
+            flat *= clip / norm
+        for parameter, part in zip(
+            parameters, flat[:-1].split([p.numel() for p in parameters]), strict=True
+        ):
+            parameter.grad = part.view_as(parameter)
+        return True

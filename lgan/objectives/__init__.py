@@ -1,0 +1,1 @@
+"""What the modules minimise: divergences, proper scores and penalties, as plain functions."""
