@@ -1,0 +1,1 @@
+"""What `lgan.fit` and the command line share: trainers, run folders and logs."""
