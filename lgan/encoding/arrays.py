@@ -172,6 +172,7 @@ class ArrayEncoding(Encoding):
     def present(self, decoded: Tensor) -> Any:
         """With the leading dimensions kept, and rows of the shape and type that were fitted."""
         rows = decoded if self.row_shape else decoded.squeeze(-1)
+        rows = rows.round() if self.dtype.kind != "f" else rows
         rows = rows.to(getattr(torch, self.dtype.name, torch.float64))
         return rows if self.is_tensor else rows.detach().cpu().numpy()
 

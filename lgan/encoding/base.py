@@ -43,7 +43,7 @@ class Encoding(Constants, ABC):
 
     @abstractmethod
     def constrain(self, encoded: Tensor) -> Tensor:
-        """Bring generated rows inside the bounds, differentiably. Real rows are left as they are."""
+        """Bring generated rows inside the bounds, differentiably. Real rows are unchanged."""
 
     @abstractmethod
     def decode(self, encoded: Tensor) -> Tensor:

@@ -92,7 +92,7 @@ def _why_not_data(series: pd.Series, kind: str, may_count_rows: bool) -> str | N
     present = series.dropna()
     if kind == "category":
         return _why_not_category(present, name)
-    if kind != "number" or not (present.iloc[:1000] % 1 == 0).all():
+    if kind != "number" or (to_numbers(present.iloc[:1000], kind) % 1).any():
         return None
     if _INDEX_NAME.fullmatch(name):
         return "it is a row index"
@@ -188,7 +188,9 @@ def _fit_category(series: pd.Series) -> Column:
         )
     counts = dict(zip(levels, np.bincount(codes[codes >= 0]).tolist(), strict=True))
     column = Column(name, "category", _dtype_name(series), float((codes < 0).mean()))
-    if isinstance(series.dtype, pd.CategoricalDtype):
+    if isinstance(series.dtype, pd.PeriodDtype | pd.IntervalDtype):
+        column.dtype = "object"  # their levels are stored as text
+    elif isinstance(series.dtype, pd.CategoricalDtype):
         column.declared_levels = primitives(series.dtype.categories.tolist())
         column.ordered = bool(series.dtype.ordered)
     elif slips := _merge_slips(counts):

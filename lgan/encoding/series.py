@@ -25,7 +25,8 @@ def as_frame(values: Any) -> pd.DataFrame:
     )
     if names.has_duplicates:
         raise InputError(f"two columns are named {names[names.duplicated()][0]!r}: rename one")
-    return values.set_axis(names, axis="columns")
+    sparse = {n: t.subtype for n, t in values.dtypes.items() if isinstance(t, pd.SparseDtype)}
+    return (values.astype(sparse) if sparse else values).set_axis(names, axis="columns")
 
 
 def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
@@ -153,7 +154,8 @@ def present_column(values: np.ndarray, column: Column) -> pd.Series:
         levels = pd.Series(column.levels, dtype=object).astype(dtype)
         return pd.Series(levels.array.take(codes, allow_fill=True), dtype=dtype, copy=False)
     if column.kind == "number":
-        return pd.Series(values, copy=True).astype(column.dtype)
+        is_integer = pd.api.types.is_integer_dtype(pd.api.types.pandas_dtype(column.dtype))
+        return pd.Series(np.rint(values) if is_integer else values.copy()).astype(column.dtype)
     spans = np.rint(values * (column.seconds_per_unit * 1e6)).astype("timedelta64[us]")
     if column.kind == "duration":
         return pd.Series(spans).astype(column.dtype)

@@ -171,7 +171,7 @@ class TableEncoding(Encoding):
         """Name the columns of an array. A Series is the only column, or one row."""
         names = [column.name for column in self.columns]
         if is_table(values):
-            is_row = len(names) > 1 or values.index.dtype.kind == "O" and names[0] in values.index
+            is_row = len(names) > 1 or (values.index.dtype.kind == "O" and names[0] in values.index)
             return values.to_dict() if is_row else values.to_frame(names[0])
         if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
             return {key: [row.get(key) for row in values] for key in values[0]}

@@ -34,8 +34,7 @@ class TextColumn:
         self._counts = np.bincount(self.codes, minlength=len(self.text))
         self._folded = self.text
         if not pc.all(pc.string_is_ascii(self.text)).as_py():
-            folded = (unicodedata.normalize("NFKC", text) for text in self.text.to_pylist())
-            self._folded = pa.array([text.replace("\u2212", "-") for text in folded], pa.string())
+            self._folded = pa.array(map(patterns.folded, self.text.to_pylist()), pa.string())
         self._present = ~self._among(patterns.MISSING_AMONG_VALUES)
 
     @cached_property

@@ -99,7 +99,7 @@ def _without_formulas(text: pa.Array) -> pa.Array:
 
 
 def write_workbook(file: BinaryIO, tables: Iterator[pa.Table]) -> None:
-    import xlsxwriter
+    import xlsxwriter  # type: ignore[import-untyped]
 
     settings = {
         "constant_memory": True,

@@ -76,16 +76,22 @@ def find_layout(rows: list[Row], header: bool | None) -> Layout:
     while len(rows) > 1 and rows[0].is_comment and not _is_data(rows[0], typed, width, strict=True):
         comments.append(rows[0])
         rows = rows[1:]
-    position = _header_position(rows, typed, width) if header is None else (0 if header else None)
-    if position is None:
+    if header is None:
+        heading, start = _find_header(rows, typed, width)
+    else:
+        heading, start = (rows[0], 1) if header else (None, 0)
+    rows = rows[start:]
+    if heading is None:
         names = _commented_names(comments, width) if header is None else []
     else:
-        names, rows = rows[position].cells[: rows[position].extent], rows[position + 1 :]
+        names = heading.cells[: heading.extent]
+        if rows and width > 1 and re.fullmatch(r"[-=\s]+", "".join(rows[0].cells)):
+            rows = rows[1:]  # a rule under the names
         if not rows:
             raise InputError("there are column names but no data rows")
     used = max((row.extent for row in rows if len(row.cells) == width), default=0)
-    if position is not None and len(names) < used:
-        names = _complete_names(names, rows, used, padded=len(full) > len(rows))
+    if heading is not None and len(names) < used:
+        names = _complete_names(names, rows, used, padded=len(heading.cells) >= used)
     padding = [""] * (width - len(names))
     return Layout(names + padding, rows[0].line, max(used, len(names)))
 
@@ -109,20 +115,23 @@ def _is_data(row: Row, typed: list[int], width: int, strict: bool = False) -> bo
     return any(map(is_value, cells)) and not any(map(is_word, cells))
 
 
-def _header_position(rows: list[Row], typed: list[int], width: int) -> int | None:
-    """The fullest row above the first row of data. None if the data come first."""
+def _find_header(rows: list[Row], typed: list[int], width: int) -> tuple[Row | None, int]:
+    """The fullest row above the data, if there is one, and the position of the row after it."""
     sized = [at for at, row in enumerate(rows) if len(row.cells) >= width]
     start = next((at for at in sized if _is_data(rows[at], typed, width)), len(rows))
     if start < len(rows) and _has_numbers_for_names(rows[start:], typed):
-        return start
+        return rows[start], start + 1
     if start == 0:
-        return None
+        return None, 0
     above = rows[: min(start, 50)]
     # The name of an index column is often blank, and that must not favour a row of data.
     filled = [sum(bool(c.strip()) for c in row.cells[1:width]) for row in above]
     position = filled.index(max(filled))
     if not typed:
         position = next(at for at, count in enumerate(filled) if 2 * count > max(filled) - 1)
+    is_set_apart = start < len(rows) and rows[start].line > rows[start - 1].line + 1
+    if typed and width > 2 and max(filled) == 0 and is_set_apart:
+        return None, start  # only titles
     names = [cell for at, cell in enumerate(rows[position].cells) if at in typed]
     numbers = [cell for cell in names if is_value(cell)]
     if 2 * len(numbers) >= len(names) > 0 and not _count_up(numbers):
@@ -130,7 +139,7 @@ def _header_position(rows: list[Row], typed: list[int], width: int) -> int | Non
     for row in above[:position]:
         if row.extent > 1 and not any(map(is_word, row.cells)):
             raise InputError(f"line {row.line} holds data above the column names: {_TOP_FIX}")
-    return position
+    return rows[position], position + 1
 
 
 def _count_up(cells: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """How numbers, dates and missing values are spelled. The patterns suit both `re` and Arrow."""
 
 import re
+import unicodedata
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT")
 # These could be real categories, so they mean "missing" only among numbers or dates.
@@ -36,9 +37,14 @@ FORMULA = r"\s*[=+\-@][\s\S]|[\t\r]"
 _VALUE = re.compile(f"{number('.')}|{number(',')}|{DATE}|(?i:true|false)")
 
 
+def folded(cell: str) -> str:
+    """With full-width digits, no-break spaces and the typographic minus made plain."""
+    return unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+
+
 def is_value(cell: str) -> bool:
     """Whether a cell is a number, a date or a boolean, and so not a column's name."""
-    return _VALUE.fullmatch(cell.strip().replace("\u2212", "-").replace("\xa0", " ")) is not None
+    return _VALUE.fullmatch(folded(cell.strip())) is not None
 
 
 def is_word(cell: str) -> bool:

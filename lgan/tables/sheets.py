@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from lgan.errors import InputError
 from lgan.tables.frames import text_columns, typed_frame, without_footer
@@ -16,7 +16,9 @@ from lgan.tables.options import ReadOptions
 def read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
     try:
         with CalamineWorkbook.from_path(path) as book:
-            grid = book.get_sheet_by_name(_sheet_name(book, options.sheet)).to_python(False)
+            names = [name for name in book.sheet_names if name == options.sheet] or book.sheet_names
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+            grid = _choose_sheet(sheets, options.sheet).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(f"is not a readable workbook ({error})") from None
     numbered = (Row(at + 1, [_as_text(cell) for cell in cells]) for at, cells in enumerate(grid))
@@ -28,16 +30,21 @@ def read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
     )
 
 
-def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
-    if wanted in book.sheet_names:
-        return str(wanted)
-    names = [name for name in book.sheet_names if book.get_sheet_by_name(name).end is not None]
-    if not names:
-        raise InputError("the workbook is empty")
-    if wanted is None and len(names) == 1:
-        return names[0]
+def _choose_sheet(sheets: list[CalamineSheet], wanted: str | None) -> CalamineSheet:
+    filled = [sheet for sheet in sheets if sheet.end is not None]
+    if not filled:
+        raise InputError("the sheet is empty")
+    # Sheets of notes hold no column of numbers.
+    tables = filled if len(filled) == 1 else list(filter(_has_numbers, filled))
+    if len(tables) == 1 and wanted in (None, tables[0].name):
+        return tables[0]
     cause = "has several sheets" if wanted is None else f"has no sheet {wanted!r}"
-    raise InputError(f"{cause}: set sheet to one of {', '.join(map(repr, names))}")
+    raise InputError(f"{cause}: set sheet to one of {', '.join(repr(s.name) for s in filled)}")
+
+
+def _has_numbers(sheet: CalamineSheet) -> bool:
+    rows = sheet.to_python(nrows=SAMPLE_ROWS)
+    return sum(any(isinstance(cell, int | float) for cell in row) for row in rows) > 1
 
 
 def _as_text(cell: Any) -> str:

@@ -22,7 +22,7 @@ from lgan.tables.options import ReadOptions
 
 _SEPARATORS = "\t;|, "
 _NO_SEPARATOR = "\x1f"
-# Among all code pages, a few accents in a table of numbers fit too many to tell them apart.
+# In order of preference. A few accents among numbers fit too many code pages to try them all.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
 _LARGE_FILE_BYTES = 1 << 20
 
@@ -39,12 +39,12 @@ def _detect_encoding(path: Path) -> str:
     with path.open("rb") as file:
         sample = file.read(_LARGE_FILE_BYTES) + file.readline(_LARGE_FILE_BYTES)
         sample += b"\0" * (file.read(1) == b"\0")  # the second byte of a UTF-16 line end
-    match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS).best()
-    if match is None:
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS)
+    if not matches:
         raise InputError(
             "is not text in UTF-8, UTF-16 or Windows-1252: if it is text, set encoding"
         )
-    return match.encoding
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
 
 def _read(path: Path, encoding: str, options: ReadOptions) -> pd.DataFrame:
