@@ -48,7 +48,7 @@ def test_only_hard_edges_become_bounds(rng):
     low, high = reach(fit_encoding(values))
     assert (low[0], high[0]) == pytest.approx((-3, 3), abs=1e-5)
     assert 0 <= low[1] < 0.01
-    assert high[1] > 50
+    assert high[1] > 1.5 * values[:, 1].max()
     assert min(high[2:]) > 30
     assert max(low[2:]) < -30
 
