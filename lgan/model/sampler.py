@@ -144,6 +144,19 @@ class Model(nn.Module):
                 draws = self.latent.draw(len(y[rows]), min(size, n - start), random)
                 yield rows, self._block(draws, y[rows].to(draws.normals))
 
+    def encoded_samples(
+        self, n: int, y: Tensor | None, seed: int | None, independent: bool = False
+    ) -> Tensor:
+        """All encoded blocks at once, as (rows, n, *shape). Without conditions there is one row."""
+        blocks = self.encoded_blocks(n, y, seed, independent)
+        return torch.cat([block.flatten(0, 1) for _, block in blocks]).unflatten(0, (-1, n))
+
+    def decode(self, encoded: Tensor, encoding: Encoding | None = None) -> Tensor:
+        """Encoded rows of x, or of another encoding, from any device to decoded ones on the CPU."""
+        return (
+            (encoding or self.x_encoding).decode(encoded.to(self.latent.temperature.device)).cpu()
+        )
+
     @torch.no_grad()
     def _block(self, draws: Draws, y: Tensor | None) -> Tensor:
         if self.training:

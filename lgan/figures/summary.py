@@ -1,0 +1,44 @@
+"""One picture of a model: its data, its samples and its latent."""
+
+from matplotlib.figure import Figure
+
+from lgan.data import DataModule
+from lgan.figures.clouds import draw_clouds, draw_marginals, side_by_side
+from lgan.figures.conditional import draw_predictions, panel_count
+from lgan.figures.latents import draw_latent
+from lgan.figures.panels import is_image
+from lgan.figures.style import grid
+from lgan.model import Model
+from lgan.model.columns import decoded_columns
+
+PANEL = (4.0, 3.6)
+
+
+def is_solid(model: Model) -> bool:
+    """Whether rows are points in 3-D."""
+    return [column.kind for column in decoded_columns(model.x_encoding)] == ["number"] * 3
+
+
+def overview(model: Model, data: DataModule, seed: int = 0, with_latent: bool = True) -> Figure:
+    """Data and samples, or a conditional model's predictions, and then the latent."""
+    shape, width = model.x_encoding.shape, len(model.x_encoding.names)
+    if model.conditional:
+        across = panel_count(model, 3) + with_latent
+        figure, panels = grid(across, across, PANEL)
+        draw_predictions(panels[: across - with_latent], model, data, seed)
+    elif width == 1:
+        across = 1 + with_latent
+        figure, panels = grid(across, across, PANEL)
+        draw_marginals(panels[:1], draw_clouds(model, data, seed))
+    else:
+        across, clouds = 2 + with_latent, draw_clouds(model, data, seed)
+        solid = is_solid(model) * (across if model.latent.dim == 3 else 2)
+        # A projection hides the columns themselves, so the worst of them go beneath it.
+        beneath = across * (width > 2 and not solid and not is_image(shape))
+        figure, panels = grid(across + beneath, across, PANEL, solid)
+        side_by_side(panels[0], panels[1], clouds, shape)
+        if beneath:
+            draw_marginals(panels[across:], clouds)
+    if with_latent:
+        draw_latent(panels[across - 1], model, data, seed)
+    return figure
