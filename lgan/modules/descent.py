@@ -34,6 +34,13 @@ class Ranks:
         dist.all_reduce(total)
         return total
 
+    def most(self, own: Tensor) -> Tensor:
+        """The largest of each entry over all ranks."""
+        largest = own.clone()
+        if self.count > 1:
+            dist.all_reduce(largest, dist.ReduceOp.MAX)
+        return largest
+
     def spliced(self, own: Tensor, total: int) -> Tensor:
         """The global batch, through which gradients reach this rank's rows alone."""
         if self.count == 1:
