@@ -15,7 +15,7 @@ from lgan.atomic import remove_partial_files
 from lgan.callbacks.signals import StopSignals
 from lgan.errors import InputError
 from lgan.modules import BaseGAN
-from lgan.modules.checkpoint_io import SafeCheckpointIO, use_safe_checkpoint_io
+from lgan.modules.checkpoint_io import SafeCheckpointIO
 
 __all__ = ["Checkpoints", "SafeCheckpointIO"]
 
@@ -58,7 +58,6 @@ class Checkpoints(Checkpoint):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(pl_module, BaseGAN):
             raise InputError(f"Checkpoints needs an lgan module, not {type(pl_module).__name__}.")
-        use_safe_checkpoint_io(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         fresh = trainer.global_step == 0 and not trainer.fast_dev_run

@@ -34,6 +34,10 @@ class Ranks:
         dist.all_reduce(total)
         return total
 
+    def first(self, own: Tensor) -> Tensor:
+        """Rank 0's tensor, on every rank."""
+        return self.total(own if self.rank == 0 else torch.zeros_like(own))
+
     def most(self, own: Tensor) -> Tensor:
         """The largest of each entry over all ranks."""
         largest = own.clone()

@@ -81,6 +81,11 @@ class StageRun:
         share = max(1 / LONGEST_AVERAGE, 10 / (done + 9)) if self.settle else 1.0
         torch._foreach_lerp_(self.average, self._live, share)
 
+    @property
+    def best_so_far(self) -> list[Tensor]:
+        """The chosen weights, or the latest average while held-out rows have scored none."""
+        return self.average if self.best is None else self.chosen
+
     def load(self, weights: list[Tensor]) -> None:
         torch._foreach_copy_(self._live, weights)
 
@@ -98,6 +103,8 @@ class StageRun:
         """Take in the averaged weights' scores. Returns whether those weights are now chosen."""
         keep = True
         if scores is not None:
+            if self.best is not None and not self.best.isfinite().all():
+                self.best = self.milestone = None  # Nothing could ever be shown to beat them.
             worse = -math.inf if self.best is None else errors_worse(scores, self.best)
             keep = worse <= self.stage.leniency
             if keep and worse < 0:
@@ -124,7 +131,8 @@ class StageRun:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self.SAVED:
             if name in ("average", "chosen"):
-                torch._foreach_copy_(getattr(self, name), state[name])
+                for own, saved in zip(getattr(self, name), state[name], strict=True):
+                    own.copy_(saved)
             else:
                 setattr(self, name, state[name])
 
@@ -179,6 +187,8 @@ class Course:
         """Account for the step that brought the count to `steps`. Returns any held-out score."""
         done, score = steps - self.run.start, None
         self.run.update_average(done)
+        if self.run.best is None:
+            self.chosen_at = steps
         if done % self.stage.check_every == 0 or done >= self.run.length:
             score = self._check(done)
         if done >= self.run.length:
@@ -196,7 +206,7 @@ class Course:
 
     def load_state_dict(self, state: dict[str, Any], step: int) -> None:
         """Continue a saved course. If `total_steps` has changed, its stage is given the rest."""
-        asked, self.chosen_at = self.total_steps, state["chosen_at"]
+        asked = self.total_steps
         self._begin(state["index"], step)
         length = self.run.length
         self.run.load_state_dict(state["run"])

@@ -1,7 +1,6 @@
 """Streaming samples to a file that appears only once it is whole."""
 
 import os
-import uuid
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from lgan.atomic import replacing
 from lgan.errors import InputError
 
 SAMPLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".npy", ".xlsx")
@@ -23,20 +23,8 @@ def write_samples(path: str | os.PathLike[str], chunks: Iterable[Any]) -> None:
     suffix = path.suffix.lower()
     if suffix not in SAMPLE_SUFFIXES:
         raise InputError(f"{path}: the name must end in one of {', '.join(SAMPLE_SUFFIXES)}")
-    target = path.resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("xb") as file:
-                _write(file, suffix, _at_least_one(chunks))
-            if target.is_file():
-                partial.chmod(target.stat().st_mode)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path}: can't be written ({error.strerror or error})") from None
+    with replacing(path) as file:
+        _write(file, suffix, _at_least_one(chunks))
 
 
 def _at_least_one(chunks: Iterable[Any]) -> Iterator[Any]:
