@@ -163,6 +163,12 @@ class ArrayEncoding(Encoding):
             encoded[block] = numbers.encode(torch.from_numpy(rows[block].astype(float)), noise)
         return encoded
 
+    def read(self, values: Any) -> Tensor:
+        return torch.from_numpy(self._rows(values).astype(float))
+
+    def encode_read(self, rows: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        return self.numbers.encode(rows, noise)
+
     def constrain(self, encoded: Tensor) -> Tensor:
         return self.numbers.constrain(encoded)
 

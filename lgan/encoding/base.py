@@ -1,5 +1,6 @@
 """What every encoding offers."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -25,6 +26,10 @@ class Constants(nn.Module):
         """Hold a tensor outside the state dict: the description is what gets saved."""
         self.register_buffer(name, torch.as_tensor(values, dtype=dtype), persistent=False)
 
+    def on_cpu(self) -> Self:
+        """Data are encoded where they are, in host memory, wherever the model has moved to."""
+        return self if all(b.is_cpu for b in self.buffers()) else copy.deepcopy(self).cpu()
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
 
@@ -40,6 +45,14 @@ class Encoding(Constants, ABC):
     @abstractmethod
     def encode(self, values: Any, seed: int = 0) -> Tensor:
         """A float32 CPU tensor (n, *shape). `seed` fixes the noise that spreads discrete values."""
+
+    @abstractmethod
+    def read(self, values: Any) -> Tensor:
+        """The user's rows, exactly, as a float64 CPU tensor laid out like those of `decode`."""
+
+    @abstractmethod
+    def encode_read(self, rows: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        """The rest of `encode`, from what `read` gives. It is pure torch, so it can be exported."""
 
     @abstractmethod
     def constrain(self, encoded: Tensor) -> Tensor:

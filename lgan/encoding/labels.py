@@ -77,23 +77,23 @@ class LabelEncoding(Encoding):
         }
 
     def encode(self, values: Any, seed: int = 0) -> Tensor:
+        return self.on_cpu().encode_read(self.read(values))
+
+    def read(self, values: Any) -> Tensor:
         labels = self._column(values)
-        count = len(self.labels)
-        encoded = torch.zeros(len(labels), *self.shape, dtype=torch.float32)
+        read = torch.from_numpy(labels.astype(float)) if self.number else self._positions(labels)
+        return read.double()[:, None]
+
+    def encode_read(self, rows: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        known, count, positions, extra = self.decoded_labels, len(self.labels), rows, []
         if self.number:
-            numbers = labels.astype(float)
-            positions = torch.from_numpy(np.interp(numbers, self.labels, range(count)))
-            encoded[:, :count] = (
-                1 - (positions.float()[:, None] - torch.arange(count)).abs()
-            ).relu()
+            positions = ((rows - known[:-1]) / known.diff()).clamp(0, 1).sum(1, keepdim=True)
             # In ranks where there are labels, so that one far label doesn't flatten the others.
-            beyond = (numbers - numbers.clip(self.labels[0], self.labels[-1])) / self.number.scale
+            beyond = (rows - rows.clamp(self.labels[0], self.labels[-1])) / self.number.scale
             ranks = positions - float(np.dot(self.shares, range(count)))
-            encoded[:, count] = ranks * 3 / count + torch.from_numpy(np.arcsinh(beyond))
-        else:
-            encoded[torch.arange(len(labels)), self._positions(labels)] = 1
-        encoded[:, :count].mul_(INDICATOR_HEIGHT).sub_(self.offsets.cpu())
-        return encoded
+            extra = [(ranks * 3 / count + beyond.asinh()).float()]
+        nearness = (1 - (positions.float() - torch.arange(count, device=rows.device)).abs()).relu()
+        return torch.cat([nearness * INDICATOR_HEIGHT - self.offsets, *extra], 1)
 
     def constrain(self, encoded: Tensor) -> Tensor:
         return encoded

@@ -77,14 +77,10 @@ class NumberMap(Constants):
             encoded = self._encode(bound, torch.full_like(bound, end))
             self.keep(name, encoded.where(bound.isfinite(), bound), torch.float32)
 
-    def on_cpu(self) -> "NumberMap":
-        """Data are encoded where they are, in host memory, wherever the model has moved to."""
-        return self if self.centre.device.type == "cpu" else copy.deepcopy(self).cpu()
-
-    def encode(self, values: Tensor, noise: torch.Generator) -> Tensor:
+    def encode(self, values: Tensor, noise: torch.Generator | None) -> Tensor:
         """float64 values to float32, with discrete values spread over their intervals."""
         uniform = values.new_tensor(0.5).expand_as(values)
-        if self.any_grid or self.atom_columns:
+        if noise is not None and (self.any_grid or self.atom_columns):
             uniform = uniform + _NOISE_WIDTH * (torch.rand(values.shape, generator=noise) - 0.5)
         return self._encode(values, uniform).float()
 
@@ -122,7 +118,12 @@ class NumberMap(Constants):
         return list(zip(self.atom_columns, maps, strict=True))
 
     def _encode(self, values: Tensor, uniform: Tensor) -> Tensor:
-        spread = values + (uniform - 0.5) * (self.grid / self.power) if self.any_grid else values
+        spread = values
+        if self.any_grid:
+            # A pile at an edge stays a point: clamping makes one for free, unlike a narrow spike.
+            piled = (values == self.low) & (self.low_mirror == 0)
+            piled |= (values == self.high) & (self.high_mirror == 0)
+            spread = values + (uniform - 0.5) * (self.grid / self.power) * ~piled
         encoded = self._standardise(spread)
         for column, atoms in self._atoms():
             at = (..., column)

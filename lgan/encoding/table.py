@@ -86,23 +86,38 @@ class TableEncoding(Encoding):
                 f"{n_rows:,} rows of {self.shape[0]:,} encoded values pass the limit of "
                 f"{_MOST_ENCODED_CELLS:,}: ignore columns with many categories, or use fewer rows"
             )
-        encoded = torch.zeros(n_rows, *self.shape, dtype=torch.float32)
-        numbers, noise = self.numbers.on_cpu(), random_stream(seed, 0, "dequantise")
+        encoded = torch.empty(n_rows, *self.shape, dtype=torch.float32)
+        local, noise = self.on_cpu(), random_stream(seed, 0, "dequantise")
+        for block in row_blocks(n_rows, self.shape[0]):
+            encoded[block] = local.encode_read(self._stacked(read, block), noise)
+        return encoded
+
+    def read(self, values: Any) -> Tensor:
+        return self._stacked(self._read(values), slice(None))
+
+    def encode_read(self, rows: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        ordered = rows.index_select(1, self.order.argsort())
+        cells = ordered[:, : len(self._numeric)]
         # A missing number is encoded as a typical one.
-        typical = numbers.constrain(torch.zeros(len(self._numeric), dtype=torch.float32))
-        for block in row_blocks(n_rows, len(self._numeric)) if self._numeric else ():
-            stacked = np.stack([read[c.name][block] for c in self._numeric], 1, dtype=np.float64)
-            cells = torch.from_numpy(stacked)
-            present = numbers.encode(cells, noise)
-            encoded[block, : len(self._numeric)] = torch.where(cells.isnan(), typical, present)
-        for column in self._numeric:
-            if column.missing_flag is not None:
-                missing = torch.from_numpy(np.isnan(read[column.name]))
-                encoded[missing, self._flags.start + column.missing_flag] = INDICATOR_HEIGHT
-        for column, one_hot in zip(self._categorical, self._one_hots, strict=True):
-            positions = torch.from_numpy(read[column.name]).long()
-            encoded[:, one_hot].scatter_(1, positions[:, None], INDICATOR_HEIGHT)
-        return encoded.sub_(self.offsets.cpu())
+        typical = self.numbers.constrain(torch.zeros_like(self.offsets[: len(self._numeric)]))
+        numbers = torch.where(cells.isnan(), typical, self.numbers.encode(cells, noise))
+        indicators = [
+            cells[:, self._flagged(flag)].isnan().any(1, keepdim=True)
+            for flag in range(self._flags.stop - self._flags.start)
+        ]
+        for at, column in enumerate(self._categorical, len(self._numeric)):
+            levels = torch.arange(len(column.indicator_shares), device=rows.device)
+            indicators.append(ordered[:, at, None].nan_to_num(len(column.levels)) == levels)
+        raised = (INDICATOR_HEIGHT * indicator.float() for indicator in indicators)
+        return torch.cat([numbers, *raised], 1) - self.offsets
+
+    def _flagged(self, flag: int) -> list[int]:
+        return [at for at, column in enumerate(self._numeric) if column.missing_flag == flag]
+
+    def _stacked(self, read: dict[Any, np.ndarray], block: slice) -> Tensor:
+        rows = np.stack([read[column.name][block] for column in self.columns], 1, dtype=np.float64)
+        missing_codes = [np.nan if c.number else len(c.levels) for c in self.columns]
+        return torch.from_numpy(np.where(rows == missing_codes, np.nan, rows))
 
     def constrain(self, encoded: Tensor) -> Tensor:
         if not self.numbers.any_bound:
@@ -146,12 +161,18 @@ class TableEncoding(Encoding):
         left_out = [f"{name}: left out, {reason}" for name, reason in self.left_out.items()]
         return [column.in_words() for column in self.columns] + left_out
 
-    def _read(self, values: Any) -> dict[Any, np.ndarray]:
-        """Each fitted column of `values`, checked, as numbers."""
-        from lgan.encoding.series import as_frame, read_column
+    def as_table(self, values: Any) -> "pd.DataFrame":
+        """`values` as a DataFrame. Those without names take the fitted columns' names."""
+        from lgan.encoding.series import as_frame
 
         is_unnamed = not is_table(values) or getattr(values, "ndim", 2) == 1
-        frame = as_frame(self._by_position(values) if is_unnamed else values)
+        return as_frame(self._by_position(values) if is_unnamed else values)
+
+    def _read(self, values: Any) -> dict[Any, np.ndarray]:
+        """Each fitted column of `values`, checked, as numbers."""
+        from lgan.encoding.series import read_column
+
+        frame = self.as_table(values)
         if len(frame) == 0:
             raise InputError("there are no rows")
         offered = frame.columns.tolist()
