@@ -32,6 +32,7 @@ class Latent(nn.Module):
 
     Attributes:
         config: The constructor's arguments.
+        output_dim: The size of what the generator gets. Its first `dim` entries are z.
         temperature: Multiplies the noise. Calibration on held-out rows sets it.
     """
 
@@ -39,12 +40,15 @@ class Latent(nn.Module):
 
     def __init__(self, dim: int, **config: Any) -> None:
         super().__init__()
+        self.output_dim = dim
         self.dim, self.config = dim, {"dim": dim, **config}
         self.register_buffer("temperature", torch.ones(()))
 
     def draw(self, rows: int, count: int, generator: torch.Generator | None = None) -> Draws:
         """Independent draws, made on the CPU so that every device gets the same."""
-        options: dict[str, Any] = {"generator": generator, "dtype": torch.float32, "device": "cpu"}
+        options: dict[str, Any] = {"dtype": torch.float32, "device": "cpu"}
+        if generator is not None:  # torch.export can't trace dynamic sizes with generator=None.
+            options["generator"] = generator
         uniforms = torch.rand(rows, count, 2, **options)
         return Draws(uniforms, torch.randn(rows, count, self.dim, **options)).to(self.temperature)
 

@@ -1,17 +1,18 @@
 """The trained model: a latent, a generator and the encodings of the user's columns."""
 
-import operator
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
 from os import PathLike
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lgan.encoding import Encoding
+from lgan.encoding import Encoding, TableEncoding
 from lgan.errors import ExtrapolationWarning, InputError
 from lgan.latents import Draws, Latent
+from lgan.model.blocks import checked_levels, gather, predicted_arrays, whole_rows
 from lgan.model.parts import describe_part
 from lgan.model.storage import FORMAT, write_file
 from lgan.nets import apply_to_draws
@@ -81,7 +82,7 @@ class Model(nn.Module):
 
         Args:
             n: How many to draw, for each condition if there are any.
-            given: The conditions of a conditional model, one a row.
+            given: The conditions of a conditional model, one a row. A lone row counts as one.
             seed: The same seed gives the same samples. None gives new ones at each call.
             independent: Draw unconditional samples independently. By default they are stratified:
                 each has the same law, but the set follows the model more closely than chance
@@ -91,11 +92,16 @@ class Model(nn.Module):
             (n, *x_shape), or (len(given), n, *x_shape). A table has n rows for each given row,
             which begin with the given columns.
         """
-        blocks = [block for _, block in self.decoded_blocks(n, given, seed, independent)]
-        if given is None:
-            return self.x_encoding.present(torch.cat(blocks)[:, 0])
-        flat = torch.cat([block.flatten(0, 1) for block in blocks])
-        return self._with_given(flat.unflatten(0, (-1, n)), given, slice(None))
+        y = self._encoded_given(n, given)
+        rows = n * (1 if y is None else len(y))
+        blocks = (block.flatten(0, 1) for _, block in self._decoded(n, y, seed, independent))
+        if isinstance(self.x_encoding, TableEncoding):
+            from lgan.model import frames
+
+            table = frames.gather_table(blocks, rows, self.x_encoding.columns)
+            return table if y is None else frames.with_given(self._given_table(given), table)
+        samples = gather(map(self.x_encoding.present, blocks), rows)
+        return samples if y is None else samples.reshape(len(y), n, *samples.shape[1:])
 
     def sample_chunks(
         self, n: int, given: Any = None, seed: int | None = None, independent: bool = False
@@ -105,25 +111,52 @@ class Model(nn.Module):
         A conditional block of an array is (conditions, draws, *x_shape). It holds either all the
         draws of several conditions, or a run of the draws of one.
         """
-        for rows, block in self.decoded_blocks(n, given, seed, independent):
-            if given is None:
-                yield self.x_encoding.present(block[:, 0])
-            else:
-                yield self._with_given(block, given, rows)
+        y, present = self._encoded_given(n, given), self.x_encoding.present
+        blocks = self._decoded(n, y, seed, independent)
+        if isinstance(self.x_encoding, TableEncoding):
+            from lgan.model import frames
 
-    def decoded_blocks(
-        self, n: int, given: Any, seed: int | None, independent: bool = False
+            tables = ((rows, present(block)) for rows, block in blocks)
+            return frames.numbered(tables, None if y is None else self._given_table(given))
+        return (present(block[:, 0] if y is None else block) for _, block in blocks)
+
+    def predict(
+        self,
+        given: Any,
+        quantiles: Sequence[float] = (0.05, 0.5, 0.95),
+        draws: int = 1000,
+        seed: int | None = 0,
+    ) -> Any:
+        """The mean and quantiles of each condition's samples, in bounded memory.
+
+        Returns:
+            A `Prediction` for an array. For a table, a DataFrame of the given columns and then
+            `NAME_mean` and `NAME_q0.05` for a number or date, or `NAME_mode` and a probability
+            `NAME_p_LEVEL` for a category.
+        """
+        if not self.conditional:
+            raise InputError("predict needs a conditional model. This one can only sample.")
+        y, encoding = self._encoded_given(draws, given, "draws"), self.x_encoding
+        assert y is not None
+        levels = checked_levels(quantiles, draws, len(encoding.names))
+        blocks = whole_rows(self._decoded(draws, y, seed), draws)
+        if isinstance(encoding, TableEncoding):
+            from lgan.model import frames
+
+            table = frames.predicted_table(blocks, len(y), encoding.columns, levels)
+            return frames.with_given(self._given_table(given), table, keep_index=True)
+        return predicted_arrays(blocks, len(y), encoding, levels)
+
+    def _decoded(
+        self, n: int, y: Tensor | None, seed: int | None, independent: bool = False
     ) -> Iterator[tuple[slice, Tensor]]:
-        """Blocks (rows, draws, ...) of decoded samples, each with the conditions that it covers."""
-        if isinstance(n, bool) or not hasattr(n, "__index__") or operator.index(n) < 1:
-            raise InputError(f"n must be a whole number of at least 1, but got {n!r}.")
-        for rows, block in self.encoded_blocks(n, self._encoded_given(given), seed, independent):
-            yield rows, self.x_encoding.decode(block).cpu()
+        blocks = self.encoded_blocks(n, y, seed, independent)
+        return ((rows, self.decode(block)) for rows, block in blocks)
 
     def encoded_blocks(
         self, n: int, y: Tensor | None, seed: int | None, independent: bool = False
     ) -> Iterator[tuple[slice, Tensor]]:
-        """As `decoded_blocks`, but from encoded conditions to encoded samples."""
+        """Blocks (rows, draws, ...) of encoded samples, each with the conditions that it covers."""
         random = None if seed is None else random_stream(seed, 0, "sample")
         size = max(1, BLOCK_VALUES // max(4, torch.Size(self.x_encoding.shape).numel()))
         if y is None:
@@ -149,13 +182,13 @@ class Model(nn.Module):
     ) -> Tensor:
         """All encoded blocks at once, as (rows, n, *shape). Without conditions there is one row."""
         blocks = self.encoded_blocks(n, y, seed, independent)
-        return torch.cat([block.flatten(0, 1) for _, block in blocks]).unflatten(0, (-1, n))
+        rows = 1 if y is None else len(y)
+        return gather((block.flatten(0, 1) for _, block in blocks), rows * n).unflatten(0, (-1, n))
 
     def decode(self, encoded: Tensor, encoding: Encoding | None = None) -> Tensor:
-        """Encoded rows of x, or of another encoding, from any device to decoded ones on the CPU."""
-        return (
-            (encoding or self.x_encoding).decode(encoded.to(self.latent.temperature.device)).cpu()
-        )
+        """Decode rows of x, or of another of the model's encodings, from any device to the CPU."""
+        device = self.latent.temperature.device
+        return (encoding or self.x_encoding).decode(encoded.to(device)).cpu()
 
     @torch.no_grad()
     def _block(self, draws: Draws, y: Tensor | None) -> Tensor:
@@ -173,7 +206,10 @@ class Model(nn.Module):
         step = max(1, SLICE_ROWS // z.shape[1])
         return torch.cat(list(map(self.generate, z.split(step), y.split(step))))
 
-    def _encoded_given(self, given: Any) -> Tensor | None:
+    def _encoded_given(self, n: int, given: Any, name: str = "n") -> Tensor | None:
+        """Check a request for `n` samples of each condition."""
+        if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
+            raise InputError(f"{name} must be a whole number of at least 1, but got {n!r}.")
         if self.y_encoding is None:
             if given is not None:
                 raise InputError("This model was fitted without conditions, so it takes no given.")
@@ -185,11 +221,14 @@ class Model(nn.Module):
             raise InputError("given has no rows.")
         if outside := self.y_encoding.outside(given):
             message = "Conditions lie outside the training range: " + "; ".join(outside)
-            warnings.warn(message, ExtrapolationWarning, stacklevel=4)
+            warnings.warn(message, ExtrapolationWarning, stacklevel=3)
         return y
 
-    def _with_given(self, decoded: Tensor, given: Any, rows: slice) -> Any:
-        return self.x_encoding.present(decoded)
+    def _given_table(self, given: Any) -> Any:
+        from lgan.model.frames import given_table
+
+        assert self.y_encoding is not None
+        return given_table(given, self.y_encoding)
 
     def contents(self) -> dict[str, Any]:
         """Everything in a model file: primitives and tensors alone."""
@@ -209,3 +248,9 @@ class Model(nn.Module):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, which `lgan.load` reads. It holds no training rows."""
         write_file({"lgan": self.contents()}, path)
+
+    def export(self, path: str | PathLike[str]) -> None:
+        """Write a `torch.export` program that samples with torch alone: see `export`."""
+        from lgan.model.export import export
+
+        export(self, path)
