@@ -74,12 +74,13 @@ def _media(model: Model, data: DataModule) -> dict[str, Any]:
     import wandb
     from PIL import Image
 
-    from lgan.figures import latent, overview
+    from lgan.figures import latent, predictions, samples
     from lgan.figures.clouds import draw_clouds
     from lgan.figures.style import render
     from lgan.figures.summary import is_solid
 
-    figures = {"samples": overview(model, data, with_latent=False), "latent": latent(model, data)}
+    draw = predictions if model.conditional else samples
+    figures = {"samples": draw(model, data), "latent": latent(model, data)}
     media: dict[str, Any] = {
         f"pictures/{name}": wandb.Image(Image.open(io.BytesIO(render(figure, "png"))))
         for name, figure in figures.items()

@@ -1,8 +1,20 @@
 """matplotlib Figures of a trained model. Each takes the model and its set-up DataModule."""
 
+from lgan.figures.checks import calibration, copying
 from lgan.figures.clouds import marginals, pairs
 from lgan.figures.conditional import predictions
+from lgan.figures.curves import training_curves
 from lgan.figures.latents import latent
-from lgan.figures.summary import overview
+from lgan.figures.summary import overview, samples
 
-__all__ = ["latent", "marginals", "overview", "pairs", "predictions"]
+__all__ = [
+    "calibration",
+    "copying",
+    "latent",
+    "marginals",
+    "overview",
+    "pairs",
+    "predictions",
+    "samples",
+    "training_curves",
+]

@@ -107,7 +107,7 @@ def _probabilities(axes: Axes, draws: Tensor, truth: Tensor, column: Column) -> 
     counts = codes.bincount(minlength=shares.shape[1])
     shown = counts.topk(min(MOST_LEVELS, len(counts))).indices.sort().values
     table = torch.stack([shares[codes == level][:, shown].mean(0) for level in shown]).numpy()
-    axes.imshow(table, cmap="Oranges", vmin=0, vmax=1.3, aspect="auto")
+    axes.imshow(table, cmap="Oranges", vmin=0, vmax=1.8, aspect="auto")
     for (row, place), share in np.ndenumerate(table):
         if share >= 0.005:
             axes.text(place, row, f"{share:.0%}", ha="center", va="center", fontsize=7)

@@ -41,7 +41,14 @@ def draw_latent(axes: Any, model: Model, data: DataModule, seed: int = 0) -> Non
             dots(axes, group, colour, label)
     if len(particles):
         spots = torch.nn.functional.pad(particles, (0, prior.dim == 1)).T.numpy()
-        axes.plot(*spots, ".", color=INK, markersize=4, label=f"{len(particles):,} particles")
+        axes.plot(
+            *spots,
+            ".",
+            color=INK,
+            markersize=5,
+            label=f"particles ({len(particles):,})",
+            clip_on=prior.dim > 1,
+        )
     columns = [Column(f"{name}{at + 1}", "number", "float64") for at in range(z.shape[-1])]
     frame(axes, z.flatten(0, 1), columns)
     if len(particles) or y is not None:

@@ -69,6 +69,7 @@ def marginal(axes: Axes, real: Tensor, generated: Tensor, column: Column) -> Non
         shares = np.histogram(values[values.isfinite()].numpy(), edges)[0] / len(values)
         look: dict[str, Any] = {"fill": True, "alpha": 0.35} if name == "real" else {"lw": 1.4}
         axes.stairs(shares, edges, color=colour, label=label, **look)
+    axes.margins(y=0.25)  # Room for the legend.
     label_axis(axes, "x", column)
 
 

@@ -32,13 +32,15 @@ def grid(
     across = min(across, count)
     down = math.ceil(count / across)
     figure = Figure((size[0] * across, size[1] * down), layout="constrained")
-    panels = [
+    panels: list[Any] = [
         figure.add_subplot(down, across, at + 1, projection="3d" if at < solid else None)
         for at in range(count)
     ]
     for axes in panels:
         axes.tick_params(labelsize=8)
-        axes.locator_params(nbins=4)
+        axes.locator_params(nbins=5)
+        if axes.name == "3d":
+            axes.set_box_aspect(None, zoom=0.88)
         axes.spines[["top", "right"]].set_visible(False)
     return figure, panels
 

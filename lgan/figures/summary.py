@@ -19,26 +19,35 @@ def is_solid(model: Model) -> bool:
     return [column.kind for column in decoded_columns(model.x_encoding)] == ["number"] * 3
 
 
-def overview(model: Model, data: DataModule, seed: int = 0, with_latent: bool = True) -> Figure:
+def samples(model: Model, data: DataModule, seed: int = 0) -> Figure:
+    """The data beside samples: as they are up to 3-D, as images, or else on principal axes."""
+    return _summary(model, data, seed, whole=False)
+
+
+def overview(model: Model, data: DataModule, seed: int = 0) -> Figure:
     """Data and samples, or a conditional model's predictions, and then the latent."""
+    return _summary(model, data, seed, whole=True)
+
+
+def _summary(model: Model, data: DataModule, seed: int, whole: bool) -> Figure:
     shape, width = model.x_encoding.shape, len(model.x_encoding.names)
-    if model.conditional:
-        across = panel_count(model, 3) + with_latent
+    if model.conditional and whole:
+        across = panel_count(model, 3) + 1
         figure, panels = grid(across, across, PANEL)
-        draw_predictions(panels[: across - with_latent], model, data, seed)
+        draw_predictions(panels[:-1], model, data, seed)
     elif width == 1:
-        across = 1 + with_latent
+        across = 1 + whole
         figure, panels = grid(across, across, PANEL)
         draw_marginals(panels[:1], draw_clouds(model, data, seed))
     else:
-        across, clouds = 2 + with_latent, draw_clouds(model, data, seed)
+        across, clouds = 2 + whole, draw_clouds(model, data, seed)
         solid = is_solid(model) * (across if model.latent.dim == 3 else 2)
         # A projection hides the columns themselves, so the worst of them go beneath it.
-        beneath = across * (width > 2 and not solid and not is_image(shape))
+        beneath = across * (whole and width > 2 and not solid and not is_image(shape))
         figure, panels = grid(across + beneath, across, PANEL, solid)
         side_by_side(panels[0], panels[1], clouds, shape)
         if beneath:
             draw_marginals(panels[across:], clouds)
-    if with_latent:
+    if whole:
         draw_latent(panels[across - 1], model, data, seed)
     return figure

@@ -16,6 +16,7 @@ from lgan.metrics.classes import (
 from lgan.metrics.classifier import c2st
 from lgan.metrics.divergence import sinkhorn_with_floor
 from lgan.metrics.evaluation import evaluate_conditional, evaluate_samples, verdict
+from lgan.metrics.held_out import evaluate_model
 from lgan.metrics.neighbours import closeness_to_train, copy_rate, precision_recall
 from lgan.metrics.scores import crps, energy_score, spread_error_ratio
 
@@ -37,6 +38,7 @@ __all__ = [
     "crps",
     "energy_score",
     "evaluate_conditional",
+    "evaluate_model",
     "evaluate_samples",
     "interval_coverage",
     "precision_recall",

@@ -63,37 +63,48 @@ def evaluate_samples(
     return {name: float(value) for name, value in results.items()}
 
 
-def evaluate_conditional(samples: Tensor, truth: Tensor, seed: int = 0) -> dict[str, float]:
+def evaluate_conditional(
+    samples: Tensor, truth: Tensor, seed: int = 0, known: Tensor | None = None
+) -> dict[str, float]:
     """Score samples (rows, draws, ...) against the held-out truth (rows, ...), in their units.
 
     Columns that are constant, and that the model gets right, are left out: they would pass every
-    check and hide the others. So is the coverage of an interval that needs more draws.
+    check and hide the others. So is the coverage of an interval that needs more draws. Where
+    `known`, shaped like the truth, is False, a value is not scored. Each column needs a known one.
     """
     samples, truth = as_draws(samples, truth)
     samples = samples[:, : max(ENOUGH_DRAWS, MAX_CONDITIONAL_VALUES // truth.numel())]
     limit = max(2, MAX_CONDITIONAL_VALUES // samples[0].numel())
     kept = subsample(torch.arange(len(truth)), limit, seed, "evaluated rows").sort().values
     samples, truth = samples[kept].cpu(), truth[kept].cpu()
-    varies = (truth != truth[0]).any(dim=0) | (samples != truth[0]).any(dim=1).any(dim=0)
+    known = torch.ones_like(truth).bool() if known is None else known.flatten(1)[kept].cpu()
+    first = truth.gather(0, known.byte().argmax(dim=0, keepdim=True))
+    if not known.all():
+        # Draws that all equal the truth add nothing to any score or distance.
+        samples, truth = samples.where(known[:, None], first), truth.where(known, first)
+    varies = (truth != first).any(dim=0) | (samples != first).any(dim=1).any(dim=0)
     if varies.any():
-        samples, truth = samples[..., varies], truth[:, varies]
+        samples, truth, known = samples[..., varies], truth[:, varies], known[:, varies]
     rows, draws, columns = samples.shape
     spread_and_error = scores.row_spread_and_error(samples, truth)
     energy_draws = max(2, math.isqrt(MAX_ENERGY_PAIRS // rows))
     results: dict[str, float | Tensor] = {
         "rows": rows,
         "columns": columns,
-        **_skill(samples, truth),
+        **_skill(samples, truth, known),
         "energy_score": scores.energy_score(samples[:, :energy_draws], truth),
-        "rmse": spread_and_error[:, 1].mean().sqrt(),
+        "rmse": spread_and_error[:, 1][known].mean().sqrt(),
         "spread_error_ratio": scores.pooled_spread_ratio(spread_and_error),
         "tarp": calibration.tarp(samples, truth, seed),
     }
     for name, level in COVERAGE_LEVELS.items():
         if draws >= calibration.draws_needed(level):
-            coverage = calibration.row_coverage(samples, truth, level).mean(dim=0)
-            results[name] = coverage.mean()
-            results[f"{name}_worst"] = coverage[(coverage - level).abs().argmax()]
+            covered, counts = calibration.row_coverage(samples, truth, level), known.sum(dim=0)
+            coverage = (covered * known).sum(dim=0) / counts
+            worst = ((coverage - level).abs() * counts.sqrt()).argmax()
+            results[name], results[f"{name}_worst"] = covered[known].mean(), coverage[worst]
+            if not known.all():
+                results[f"{name}_worst_rows"] = counts[worst]
     return {name: float(value) for name, value in results.items()}
 
 
@@ -115,15 +126,23 @@ def _transport(samples: Tensor, train: Tensor, test: Tensor, seed: int) -> dict[
     }
 
 
-def _skill(samples: Tensor, truth: Tensor) -> dict[str, Tensor]:
+def _skill(samples: Tensor, truth: Tensor, known: Tensor) -> dict[str, Tensor]:
     """CRPS, and the share of it saved against a perfect model that ignores the condition."""
     crps = scores.row_crps(samples, truth)
-    results = {"crps": crps.mean()}
-    if len(truth) > 1:
-        baseline = scores.half_mean_gap((truth.double() - truth[0].double())[None])[0]
-        if (informative := baseline > 1e-12 * crps.mean(dim=0)).any():
-            # Column by column, so that the one with the largest units doesn't decide.
-            relative = (crps / baseline)[:, informative].mean(dim=1)
-            results["crps_skill"] = 1 - relative.mean()
-            results["crps_skill_error"] = relative.std() / math.sqrt(len(truth))
+    results = {"crps": crps[known].mean()}
+    columns = (
+        values[mask]
+        for values, mask in zip((truth.double() - truth[0].double()).T, known.T, strict=True)
+    )
+    baseline = torch.cat([scores.half_mean_gap(c[None, :, None])[0] for c in columns])
+    if (informative := baseline > 1e-12 * crps.mean(dim=0)).any():
+        # Column by column, so that the one with the largest units doesn't decide.
+        relative = (crps / baseline).where(known, torch.nan)[:, informative].nanmean(dim=1)
+        results |= skill("crps", relative[~relative.isnan()])
     return results
+
+
+def skill(name: str, relative: Tensor) -> dict[str, Tensor]:
+    """The share saved and its standard error, from each row's score over a baseline's mean."""
+    error = relative.std() / math.sqrt(len(relative))
+    return {f"{name}_skill": 1 - relative.mean(), f"{name}_skill_error": error}

@@ -19,10 +19,22 @@ CLEARLY_APART = 0.65
 
 def verdict(results: Mapping[str, float]) -> list[str]:
     """Sentences for the results of `evaluate_samples` or `evaluate_conditional`."""
+    lines = []
+    if "copy_rate" in results:
+        lines += [*_distance(results), *_support(results), *_classifier(results), _copying(results)]
+    if "brier" in results:
+        lines += _categories(results)
     if "crps" in results:
-        lines = [*_skill(results), *_joint_calibration(results), *_coverage(results)]
-    else:
-        lines = [*_distance(results), *_support(results), *_classifier(results), _copying(results)]
+        lines += [
+            *_skill(results, "crps", "CRPS"),
+            *_joint_calibration(results),
+            *_coverage(results),
+        ]
+    if results.get("missing") or results.get("missing_real"):
+        lines.append(
+            f"{results['missing']:.1%} of generated numbers are missing, and "
+            f"{results['missing_real']:.1%} of the held-out ones, which are not scored."
+        )
     if (rows := int(results["rows"])) < FEW_ROWS:
         held_out = "1 row was" if rows == 1 else f"{rows} rows were"
         lines.append(f"Only {held_out} held out, so these checks can miss all but large faults.")
@@ -88,11 +100,19 @@ def _copying(results: Mapping[str, float]) -> str:
     return f"No clear sign of memorising: {figures}."
 
 
-def _skill(results: Mapping[str, float]) -> list[str]:
-    start = f"CRPS is {results['crps']:.3g}"
-    if "crps_skill" not in results:
+def _categories(results: Mapping[str, float]) -> list[str]:
+    return [
+        f"The likeliest category is right for {results['accuracy']:.0%} of held-out rows, and the "
+        f"model expected {results['accuracy_expected']:.0%}.",
+        *_skill(results, "brier", "The Brier score"),
+    ]
+
+
+def _skill(results: Mapping[str, float], score: str, name: str) -> list[str]:
+    start = f"{name} is {results[score]:.3g}"
+    if f"{score}_skill" not in results:
         return [f"{start}."]
-    skill, margin = results["crps_skill"], 2 * results["crps_skill_error"]
+    skill, margin = results[f"{score}_skill"], 2 * results[f"{score}_skill_error"]
     if skill > max(margin, NOTABLE_GAP):
         return [f"{start}, which is {skill:.0%} better than ignoring the condition."]
     if skill < -max(margin, NOTABLE_GAP):
@@ -118,7 +138,7 @@ def _coverage(results: Mapping[str, float]) -> list[str]:
         coverage, worst = results[name], results[f"{name}_worst"]
         if _is_off(coverage, level, rows):
             judgement = f"they are {_fault(coverage, level)}"
-        elif _is_off(worst, level, rows, columns):
+        elif _is_off(worst, level, results.get(f"{name}_worst_rows", rows), columns):
             judgement = f"but in one column they cover {worst:.0%}, and are {_fault(worst, level)}"
         elif abs(coverage - level) > NOTABLE_GAP:
             judgement = f"chance can explain that gap on {rows:,.0f} rows"

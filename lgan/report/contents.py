@@ -1,0 +1,113 @@
+"""What the report holds, and in which order."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from os import PathLike
+from pathlib import Path
+
+from lgan import figures
+from lgan.data import DataModule
+from lgan.encoding import restore_encoding
+from lgan.errors import InputError
+from lgan.model import Model
+from lgan.modules import BaseGAN
+from lgan.report import markup
+from lgan.report.baselines import fit_baseline
+from lgan.report.scores import judgement
+
+MOST_COLUMN_LINES = 60
+NOT_JUDGED = (
+    "No rows were held out, so the model can't be judged. The figures use its training rows. "
+    "Fit it with a test_fraction above 0 for a verdict."
+)
+CAPTIONS = {
+    "Data and samples": "Both are on the same scales.",
+    "Predictions": "Nine in ten true values should lie inside the 90% intervals.",
+    "Calibration": "A calibrated model follows the dashed lines. Coverage below its line, or ranks "
+    "piled at both ends, mean intervals that are too narrow.",
+    "Columns": "The share of training rows, and of samples, at each value.",
+    "Pairs of columns": "Categories are spread out so that their counts show.",
+    "Copying": "Samples should be as far from the training rows as held-out rows are. A curve well "
+    "to the left means memorising, and one to the right a loose fit.",
+    "Latent": "What the generator turns into samples.",
+    "Training": "val/ is each stage's score on validation rows, where lower is better. Stages have "
+    "scores of their own, which can't be compared.",
+}
+
+
+def write_report(
+    module_or_model: BaseGAN | Model,
+    datamodule: DataModule,
+    metrics_csv: str | PathLike[str] | None,
+    out: str | PathLike[str],
+    seed: int = 0,
+) -> Path:
+    """Write one self-contained HTML page, verdict first, and return its path.
+
+    Args:
+        module_or_model: What was trained.
+        datamodule: The data that it was trained on, with the same split.
+        metrics_csv: The run's log, for training curves.
+        out: The page's path.
+        seed: Seeds the samples.
+    """
+    trained = module_or_model
+    with nullcontext(trained) if isinstance(trained, Model) else trained.chosen_weights() as model:
+        _prepare(datamodule, model)
+        text = markup.page("lgan report", _parts(model, datamodule, metrics_csv, seed))
+    out = Path(out)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{out} can't be written: {error.strerror}.") from None
+    return out
+
+
+def _prepare(data: DataModule, model: Model) -> None:
+    # Copies stay on the CPU with the rows, wherever the model is.
+    x, y = (e and restore_encoding(e.describe()) for e in (model.x_encoding, model.y_encoding))
+    assert x is not None
+    data.adopt_encodings(x, y)
+    data.setup()
+    trained_on = model.origin.get("facts", {}).get("rows", len(data.train.x))
+    if trained_on != len(data.train.x):
+        raise InputError(
+            f"The model trained on {trained_on:,} rows but this data has {len(data.train.x):,} to "
+            "train on, so its held-out rows may not be unseen. Pass the DataModule of the fit."
+        )
+
+
+def _parts(
+    model: Model, data: DataModule, metrics_csv: str | PathLike[str] | None, seed: int
+) -> Iterator[str]:
+    curves = None if metrics_csv is None else figures.training_curves(metrics_csv)
+    *columns, rows = data.summary()
+    name = model.origin.get("class", "Model").rpartition(".")[2]
+    yield markup.paragraph(f"{name}. {rows}.")
+    baseline = fit_baseline(data) if len(data.test.x) else None
+    if baseline is None:
+        yield markup.bullets([NOT_JUDGED], "verdict")
+    else:
+        yield from judgement(model, baseline, data, seed)
+
+    drawn = {
+        "Columns": figures.marginals(model, data, seed),
+        "Pairs of columns": figures.pairs(model, data, seed),
+        "Latent": figures.latent(model, data, seed),
+        "Training": curves,
+    }
+    if model.conditional:
+        drawn["Predictions"] = figures.predictions(model, data, seed)
+    elif len(model.x_encoding.names) > 1:
+        drawn["Data and samples"] = figures.samples(model, data, seed)
+    if baseline is not None and model.conditional:
+        drawn["Calibration"] = figures.calibration(model, data, seed, baseline)
+    elif baseline is not None:
+        drawn["Copying"] = figures.copying(model, data, seed)
+    for title, caption in CAPTIONS.items():
+        yield markup.illustration(title, caption, drawn.get(title))
+
+    more = len(columns) - MOST_COLUMN_LINES
+    yield markup.heading("How the columns were read")
+    yield markup.bullets(columns[:MOST_COLUMN_LINES] + [f"and {more:,} more"] * (more > 0))

@@ -1,0 +1,100 @@
+"""The report's verdict and tables: the model beside a baseline, on the same held-out rows."""
+
+from collections.abc import Mapping
+
+from lgan.data import DataModule
+from lgan.metrics import evaluate_model, verdict
+from lgan.metrics.held_out import evaluate_predicted, predict_held_out
+from lgan.model import Model
+from lgan.report import markup
+
+Results = Mapping[str, float]
+MOST_TARGETS = 24
+# Scores nearer to each other than this are called alike.
+ALIKE = 0.05
+# Each metric's label and format, and what real rows or a perfect model would score.
+METRICS = {
+    "sinkhorn": ("Sinkhorn divergence", ".3g", ""),
+    "precision": ("Samples among held-out rows (precision)", ".0%", ""),
+    "recall": ("Held-out rows reached (recall)", ".0%", ""),
+    "c2st": ("Accuracy of a real-or-generated classifier", ".0%", "50%"),
+    "copy_rate": ("Copy rate", ".2f", "0.50"),
+    "closeness_to_train": ("Nearer to training rows than held-out rows are", ".0%", "50%"),
+    "crps": ("CRPS", ".4g", "lower"),
+    "rmse": ("Error of the mean (RMSE)", ".4g", "lower"),
+    "coverage_50": ("50% intervals cover", ".0%", "50%"),
+    "coverage_90": ("90% intervals cover", ".0%", "90%"),
+    "spread_error_ratio": ("Spread over error", ".2f", "1.00"),
+    "tarp": ("Largest gap in joint coverage (TARP)", ".0%", "0%"),
+    "accuracy": ("Accuracy of the likeliest category", ".0%", "higher"),
+    "brier": ("Brier score of categories", ".3g", "lower"),
+}
+HEADLINES = {"sinkhorn": "Sinkhorn divergence", "crps": "CRPS", "brier": "Brier score"}
+
+
+def judgement(model: Model, baseline: Model, data: DataModule, seed: int) -> list[str]:
+    """The verdict and the tables of scores, as HTML."""
+    ours, theirs = (evaluate_model(each, data, seed) for each in (model, baseline))
+    rival = "a linear regression with Gaussian noise" if model.conditional else "one Gaussian"
+    rows = [
+        (
+            label,
+            _shown(ours, key),
+            _shown(theirs, key),
+            ideal or f"{ours[f'{key}_floor']:{spec}}",
+        )
+        for key, (label, spec, ideal) in METRICS.items()
+        if key in ours
+    ]
+    units = (
+        "Errors are in the data's units, with dates in days and durations in seconds."
+        if model.conditional
+        else "Distances are in encoded units, in which all columns count alike."
+    )
+    parts = [
+        markup.bullets([*_comparison(ours, theirs, rival), *verdict(ours)], "verdict"),
+        markup.heading("Scores on held-out rows"),
+        markup.paragraph(f"The baseline is {rival}, fitted to the same encoded rows. {units}"),
+        markup.table(
+            ("", "Model", "Baseline", "Ideal" if model.conditional else "Real rows"), rows
+        ),
+    ]
+    if model.conditional and 1 < len(model.x_encoding.names) <= MOST_TARGETS:
+        parts.append(_by_target(model, baseline, data, seed))
+    return parts
+
+
+def _shown(results: Results, key: str) -> str:
+    return f"{results[key]:{METRICS[key][1]}}" if key in results else "n/a"
+
+
+def _comparison(ours: Results, theirs: Results, rival: str) -> list[str]:
+    clauses = []
+    for key, name in HEADLINES.items():
+        if key in ours and key in theirs:
+            gain = theirs[key] - ours[key]
+            margin = max(_noise(ours, key), _noise(theirs, key))
+            word = "better" if gain > 0 else "worse"
+            word = word if abs(gain) > margin else "not clearly different"
+            clauses.append(f"{word} in {name} ({_shown(ours, key)} against {_shown(theirs, key)})")
+    return [f"Beside {rival}, the model is {', and '.join(clauses)}."] if clauses else []
+
+
+def _noise(results: Results, key: str) -> float:
+    """How far a score moves by chance: its standard error, or the spread among real rows."""
+    if f"{key}_floor" in results:
+        return results[f"{key}_floor_max"] - results[f"{key}_floor"] + ALIKE * results[key]
+    relative = results.get(f"{key}_skill_error", 0) / (1 - results.get(f"{key}_skill", 0) or 1)
+    return abs(results[key]) * max(ALIKE, abs(relative))
+
+
+def _by_target(model: Model, baseline: Model, data: DataModule, seed: int) -> str:
+    """Each target on its own, since a mean over unlike units hides the smaller ones."""
+    predicted = [predict_held_out(each, data, seed) for each in (model, baseline)]
+    rows = []
+    for at, column in enumerate(predicted[0].columns):
+        ours, theirs = (evaluate_predicted(each.only([at]), seed) for each in predicted)
+        key = "brier" if column.kind == "category" else "crps"
+        scores = _shown(ours, key), _shown(theirs, key), _shown(ours, "coverage_90")
+        rows.append((str(column.name), HEADLINES[key], *scores))
+    return markup.table(("Target", "Score", "Model", "Baseline", "90% intervals cover"), rows)
