@@ -1,13 +1,17 @@
 """The defaults that turn a stock Trainer into lgan's."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import ProgressBar
+import torch
+from lightning.fabric.plugins.environments import TorchElasticEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 
 from lgan.callbacks import ParticleLatent
 from lgan.callbacks.progress import Progress
@@ -18,47 +22,94 @@ TRAINER_DEFAULTS: dict[str, Any] = {
     "devices": 1,
     "max_epochs": -1,  # The modules end training themselves.
     "logger": False,
-    "enable_checkpointing": False,
     "enable_model_summary": False,
+    "inference_mode": False,
 }
 _NOISY_LOGGERS = ("lightning.pytorch", "lightning.fabric")
-_NOISY_WARNINGS = (r".*LeafSpec", r"GPU available but not used", r".*module\(s\) in eval mode")
+_NOISY_WARNINGS = (r".*LeafSpec", r".*module\(s\) in eval mode")
 
 
 def default_module(conditional: bool) -> type[BaseGAN]:
     return KernelScoreGAN if conditional else SinkhornGAN
 
 
-def with_callbacks(
-    options: dict[str, Any], module: BaseGAN, particles: ParticleLatent | bool | None
-) -> dict[str, Any]:
-    """Trainer options with the particles and the progress bar among their callbacks."""
-    given = options.get("callbacks") or []
-    callbacks = [given] if isinstance(given, Callback) else list(given)
-    if any(isinstance(callback, ParticleLatent) for callback in callbacks):
+def as_list(value: Any) -> list[Any]:
+    """The Trainer takes one callback or logger, or several, or a flag for its default."""
+    if value is None or isinstance(value, bool):
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def has_particles(callbacks: Any) -> bool:
+    return any(isinstance(callback, ParticleLatent) for callback in as_list(callbacks))
+
+
+def choose_particles(
+    module: BaseGAN, callbacks: Any, particles: ParticleLatent | bool | None
+) -> ParticleLatent | None:
+    """The ParticleLatent to add to these callbacks, if any. None leaves it to the module."""
+    if has_particles(callbacks):
         if particles not in (None, True):
-            raise InputError("callbacks holds a ParticleLatent already, so leave particles out.")
-    elif isinstance(particles, ParticleLatent):
-        callbacks.append(particles)
-    elif particles or (particles is None and module.wants_particles):
-        callbacks.append(ParticleLatent())
+            raise InputError("The callbacks hold a ParticleLatent already, so leave particles out.")
+        return None
+    if isinstance(particles, ParticleLatent):
+        return particles
+    if not (particles is None or isinstance(particles, bool)):
+        raise InputError(f"particles must be True, False or a ParticleLatent, not {particles!r}.")
+    return (
+        ParticleLatent() if (module.wants_particles if particles is None else particles) else None
+    )
+
+
+def build_trainer(options: dict[str, Any], *more: Callback | None) -> Trainer:
+    """A Trainer with lgan's defaults, these options, and more callbacks. It writes nothing yet."""
+    options = TRAINER_DEFAULTS | options
+    callbacks = [*as_list(options.get("callbacks")), *filter(None, more)]
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if not has_bar and options.get("enable_progress_bar") is not False:
         callbacks.append(Progress())
-    return {**options, "callbacks": callbacks}
+    if options.get("enable_checkpointing") is None:
+        options["enable_checkpointing"] = any(isinstance(c, Checkpoint) for c in callbacks)
+    if options.get("accelerator", "auto") == "auto":
+        # Lightning would also pick Apple's MPS, which lacks the float64 that encodings use.
+        options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+    if TorchElasticEnvironment.detect() and options["devices"] == 1:
+        # With one device, each of torchrun's processes would train alone.
+        local, world = (int(os.environ[name]) for name in ("LOCAL_WORLD_SIZE", "WORLD_SIZE"))
+        options |= {"devices": local, "num_nodes": world // local}
+    for limit in ("max_steps", "max_epochs"):
+        if options.get(limit) == 0:
+            raise InputError(
+                f"{limit} must be at least 1. Leave it out to let held-out rows decide."
+            )
+    try:
+        trainer = Trainer(**options | {"callbacks": callbacks})
+    except (TypeError, ValueError, MisconfigurationException) as error:
+        raise InputError(f"The trainer refused its options: {error}") from error
+    if getattr(trainer.strategy, "_start_method", "popen") != "popen":
+        raise InputError(
+            "Forked or spawned processes, which a notebook uses for several devices, can't hand "
+            "the model back. Use devices=1 here, or run a script or `lgan fit`."
+        )
+    return trainer
 
 
 @contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Keep Lightning's tips and status lines out of the output. Its real warnings still show."""
+def contained_lightning() -> Iterator[None]:
+    """Hide Lightning's tips and status lines, and keep the caller's random state.
+
+    Its real warnings still show, and the settings that it refuses become an InputError.
+    """
     levels = {log: log.level for log in map(logging.getLogger, _NOISY_LOGGERS)}
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         for message in _NOISY_WARNINGS:
             warnings.filterwarnings("ignore", message)
         try:
             for log in levels:
                 log.setLevel(logging.WARNING)
             yield
+        except MisconfigurationException as error:
+            raise InputError(str(error)) from error
         finally:
             for log, level in levels.items():
                 log.setLevel(level)

@@ -1,0 +1,5 @@
+"""`python -m lgan`."""
+
+from lgan.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,190 @@
+"""`lgan test` and `lgan report`, which put a trained model beside its data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from lgan import data as data_modules
+from lgan import modules
+from lgan.cli.arguments import Arguments
+from lgan.cli.lightning import CommandLine
+from lgan.data import DataModule
+from lgan.errors import InputError
+from lgan.metrics.evaluation import verdict
+from lgan.model.storage import read_file
+from lgan.modules import BaseGAN
+from lgan.runs.folder import RunFolder
+from lgan.runs.kept import KeptDataModule
+from lgan.runs.trainers import build_trainer, contained_lightning
+from lgan.runs.training import RECORD_KEY
+from lgan.tables import ReadOptions
+
+# The only classes that a checkpoint may name. None of them takes a function or a class.
+OWN_MODULES = (modules.SinkhornGAN, modules.KernelScoreGAN, modules.ConditionalWGAN)
+OWN_DATA = (
+    data_modules.FileDataModule,
+    data_modules.HelixDataModule,
+    data_modules.MixtureDataModule,
+    data_modules.SbibmDataModule,
+    data_modules.SpiralDataModule,
+    data_modules.SwissRollDataModule,
+    KeptDataModule,
+)
+
+
+@dataclass
+class Trained:
+    """A trained module and the data to judge it on.
+
+    Attributes:
+        folder: Its run folder, unless it has none or this is other data than the run's.
+        options: The Trainer's.
+    """
+
+    module: BaseGAN
+    data: DataModule
+    checkpoint: Path
+    folder: RunFolder | None
+    options: dict[str, Any]
+
+
+def test(words: list[str]) -> None:
+    with contained_lightning():
+        trained = _open("test", Arguments.split(words))
+        trainer = build_trainer(trained.options)
+        results = trainer.test(trained.module, datamodule=trained.data, verbose=False)[0]
+    if trainer.is_global_zero:
+        print_verdict(results)
+        if trained.folder:
+            write_results(trained.folder, results, trained.checkpoint)
+
+
+def report(words: list[str]) -> None:
+    from lgan.report import write_report
+
+    arguments = Arguments.split(words)
+    out = arguments.take("--out")
+    with contained_lightning():
+        trained = _open("report", arguments)
+        folder = trained.folder
+        if out is None and folder is None:
+            raise InputError("This report belongs in no run folder: name its file with --out.")
+        metrics = folder.metrics if folder and folder.metrics.exists() else None
+        path = folder.report if folder and out is None else Path(str(out))
+        print(f"Report: {write_report(trained.module, trained.data, metrics, path)}")
+
+
+def print_verdict(logged: Mapping[str, float]) -> None:
+    print(*verdict(_results(logged)), sep="\n")
+
+
+def write_results(folder: RunFolder, logged: Mapping[str, float], checkpoint: Path) -> None:
+    results = _results(logged)
+    figures = {name: value if math.isfinite(value) else None for name, value in results.items()}
+    notes = {"verdict": verdict(results), "checkpoint": checkpoint.name}
+    folder.write_json(folder.test, figures | notes)
+    print(f"Results: {folder.test}")
+
+
+def _results(logged: Mapping[str, float]) -> dict[str, float]:
+    return {name.removeprefix("test/"): value for name, value in logged.items()}
+
+
+def _open(command: str, arguments: Arguments) -> Trained:
+    if arguments.asks_for_help:
+        CommandLine(command, arguments)
+    checkpoint, folder, is_named = _locate(command, arguments)
+    for name, _ in arguments.options:
+        if name.startswith(("--model.", "--particles", "--seed", "--run_dir", "--wandb")):
+            raise InputError(f"{name} is settled by training, so lgan {command} doesn't take it.")
+    contents = read_file(checkpoint)
+    record, other_data = contents.get(RECORD_KEY, {}), arguments.sets("data")
+    if folder and is_named:
+        # The user named the folder, so its config counts as theirs, as it would after --config.
+        config = folder.read_config()
+        saved = {key: config[key] for key in ("model", "data", "python_path") if key in config}
+    else:
+        saved = _from_checkpoint(contents, arguments)
+        if folder:
+            folder.relocate(saved.get("data"))
+    arguments.configs.insert(0, _importable(saved, arguments))
+    line = CommandLine(command, arguments)
+    data, options = line.build("data", "trainer")
+    module = resolve_name(line.config.model.class_path).rebuild(contents["lgan"])
+    module.model.eval()
+    if record.get("fingerprint") != data.fingerprint():
+        if not other_data:
+            raise InputError(
+                "The data has changed since training, so its test rows may have been trained on. "
+                "Restore it, or name other data with --data.path."
+            )
+        print("This may not be the run's data: the result holds only if its test rows are new.")
+        folder = None
+    return Trained(module, data, checkpoint, folder, options)
+
+
+def _locate(command: str, arguments: Arguments) -> tuple[Path, RunFolder | None, bool]:
+    """The checkpoint, its run folder if it lies in one, and whether the user named that folder."""
+    file = arguments.take("--ckpt_path")
+    if not (file or arguments.paths):
+        raise InputError(f"Name a run folder (lgan {command} DIR), or a file with --ckpt_path.")
+    path = Path(arguments.paths[0] if arguments.paths else str(file)).expanduser()
+    if path.is_dir() or (arguments.paths and (file or not path.exists())):
+        named = RunFolder.existing(path)
+        return Path(file) if file and arguments.paths else named.last, named, True
+    around = RunFolder(path.absolute().parent.parent)
+    is_inside = path.absolute().parent == around.checkpoints and around.config.is_file()
+    return path, around if is_inside else None, False
+
+
+def _importable(saved: dict[str, Any], arguments: Arguments) -> dict[str, Any]:
+    """Drop the saved module if the user names one, so that the saved one is never imported."""
+    if arguments.names_class("model"):
+        return {key: value for key, value in saved.items() if key != "model"}
+    if (name := saved["model"]["class_path"]).startswith("__main__."):
+        raise InputError(
+            f"{name} was defined in a script or notebook. Put it in a file, and name it with "
+            f"--model FILE.{name.rpartition('.')[2]}."
+        )
+    return saved
+
+
+def _from_checkpoint(contents: dict[str, Any], arguments: Arguments) -> dict[str, Any]:
+    """The config that a checkpoint implies, with nothing in it that the parser would import."""
+    saved: dict[str, Any] = {}
+    name = contents["lgan"]["origin"]["class"]
+    if own := _own_class(name, OWN_MODULES):
+        saved["model"] = {"class_path": own}
+    elif not arguments.names_class("model"):
+        raise InputError(f"This checkpoint needs your class. If you trust it: --model {name}.")
+    if arguments.names_class("data"):
+        return saved
+    if (data := contents.get(RECORD_KEY, {}).get("data")) is None:
+        raise InputError("This file doesn't say what it was trained on. Name the data with --data.")
+    own, values = _own_class(data["class_path"], OWN_DATA), dict(data.get("init_args", {}))
+    if own is None or not _only_numbers(values.get("bounds")):
+        raise InputError(
+            f"This checkpoint's data needs {data['class_path']}. If you trust it, name the run "
+            "folder in place of the checkpoint, or its config.yaml with --config."
+        )
+    if values.get("read") is not None:
+        values["read"] = asdict(ReadOptions(**values["read"]))
+    return saved | {"data": {"class_path": own, "init_args": values}}
+
+
+def _own_class(path: str, classes: tuple[type, ...]) -> str | None:
+    """The full path of the class that `path` names, if it is one of these."""
+    for own in classes:
+        if path.startswith("lgan.") and path.endswith(f".{own.__name__}"):
+            return f"{own.__module__}.{own.__name__}"
+    return None
+
+
+def _only_numbers(value: Any) -> bool:
+    """bounds takes any type, and in such an option the parser follows text to a class."""
+    if isinstance(value, dict | list):
+        return all(map(_only_numbers, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, int | float)

@@ -1,0 +1,126 @@
+"""`lgan fit`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from lgan.cli.arguments import Arguments, presets
+from lgan.cli.judging import print_verdict, write_results
+from lgan.cli.lightning import CommandLine, build_data, is_conditional
+from lgan.data import FileDataModule
+from lgan.errors import InputError
+from lgan.runs.config import code_folders, describe
+from lgan.runs.folder import RunFolder
+from lgan.runs.trainers import choose_particles, contained_lightning, default_module, has_particles
+from lgan.runs.training import Run
+
+# What a resumed run can change. All else shaped the checkpoint, or would be silently ignored.
+FREE_ON_RESUME = (
+    "trainer.max_steps",
+    "trainer.max_time",
+    "trainer.devices",
+    "trainer.num_nodes",
+    "trainer.accelerator",
+    "trainer.strategy",
+    "trainer.log_every_n_steps",
+    "trainer.enable_progress_bar",
+    "data.init_args.path",
+    "wandb",
+)
+
+
+def fit(words: list[str]) -> None:
+    arguments = Arguments.split(words)
+    if arguments.asks_for_help:
+        CommandLine("fit", arguments)
+    resumed = _add_sources(arguments)
+    data = build_data(arguments)
+    if not arguments.names_class("model"):
+        default = default_module(is_conditional(data))
+        arguments.configs.insert(0, {"model": {"class_path": f"lgan.modules.{default.__name__}"}})
+    line = CommandLine("fit", arguments)
+    config = line.dump()
+    if config["unrecorded"]:
+        raise InputError(
+            f"lgan.fit could not record {', '.join(config['unrecorded'])} in this config. "
+            "Train from Python, or add what is missing to the config and empty its 'unrecorded'."
+        )
+    if resumed:
+        _check_resume(resumed, line, config)
+    module, particles, options = line.build("model", "particles", "trainer")
+    asked = (particles or False) if arguments.sets("particles") else None
+    particles = choose_particles(module, options["callbacks"], asked)
+    config["particles"] = describe(particles)
+    if has_particles(options["callbacks"]):
+        del config["particles"]
+    if isinstance(data, FileDataModule):
+        config["data"]["init_args"]["path"] = str(Path(data.path).expanduser().absolute())
+    config["python_path"] = code_folders(config)
+    run_dir = line.config.run_dir
+    folder = resumed or (RunFolder(run_dir) if run_dir else RunFolder.new(arguments.name))
+    with contained_lightning():
+        _train(Run(folder, config, module, data, particles, options, resume=bool(resumed)))
+
+
+def _add_sources(arguments: Arguments) -> RunFolder | None:
+    """Add the data that FILE names, and the config of a run to resume, which is returned."""
+    resume = arguments.take("--resume")
+    folder = RunFolder.existing(resume) if resume else None
+    if folder:
+        arguments.configs.insert(0, folder.read_config())
+    if arguments.paths:
+        path = Path(arguments.paths[0]).expanduser()
+        if not path.exists() and str(path) in presets():
+            raise InputError(f"There is no file {path}. For the preset: lgan fit --config {path}.")
+        source = {"class_path": "lgan.data.FileDataModule", "init_args": {"path": str(path)}}
+        arguments.configs.append({"data": source})
+        arguments.name = path.stem
+    if not arguments.names_class("data"):
+        raise InputError(
+            "There is no data. Name a file, before any --target (lgan fit FILE), "
+            f"or a preset with --config ({', '.join(presets())})."
+        )
+    return folder
+
+
+def _check_resume(folder: RunFolder, line: CommandLine, config: dict[str, Any]) -> None:
+    if line.config.run_dir and Path(line.config.run_dir).resolve() != folder.path.resolve():
+        raise InputError("A run resumes in its own folder. Copy the folder, and resume the copy.")
+    saved = CommandLine("fit", Arguments(configs=[folder.read_config()])).dump()
+    for key, before, after in _changes(saved, config):
+        if key not in FREE_ON_RESUME or (key == "trainer.max_steps" and after < 0):
+            raise InputError(
+                f"{key.replace('.init_args', '')} can't change from {before} to {after} on resume. "
+                f"Start a new run with it: lgan fit --config {folder.config}."
+            )
+
+
+def _changes(before: Any, after: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            yield from _changes(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+    elif before != after and not (key.endswith("class_path") and _same_class(before, after)):
+        yield key, before, after
+
+
+def _same_class(path: str, other: str) -> bool:
+    return bool(path and other) and resolve_name(path) is resolve_name(other)
+
+
+def _train(run: Run) -> None:
+    folder, trainer, data = run.folder, run.trainer, run.data
+    say = print if trainer.is_global_zero else lambda *_, **__: None
+    with run.opened():
+        say(*data.summary(), f"Run folder: {folder.path}", sep="\n", flush=True)
+        run.fit()
+        say(f"Trained {type(run.module).__name__} for {trainer.global_step:,} steps.")
+        if len(data.test.x):
+            results = trainer.test(run.module, datamodule=data, verbose=False)[0]
+            if trainer.is_global_zero:
+                print_verdict(results)
+                write_results(folder, results, folder.last)
+        else:
+            say("No rows were held out, so there is no test result.")
+    if folder.picture.exists():
+        say(f"Picture: {folder.picture}")

@@ -1,0 +1,112 @@
+"""The config.yaml of a run that was put together in Python."""
+
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, is_dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lgan.callbacks import ParticleLatent
+from lgan.data import DataModule, FileDataModule
+from lgan.modules import BaseGAN
+from lgan.runs.folder import KEPT_DATA_CLASS, RunFolder
+from lgan.runs.trainers import has_particles
+
+
+def class_path(value: object) -> str:
+    return f"{type(value).__module__}.{type(value).__qualname__}"
+
+
+def describe_run(
+    module: BaseGAN,
+    data: DataModule,
+    particles: ParticleLatent | None,
+    options: dict[str, Any],
+    folder: RunFolder,
+) -> dict[str, Any]:
+    """A config for the command line. "unrecorded" lists the options that YAML can't hold."""
+    unrecorded = []
+
+    def recorded(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
+        plain = {}
+        for name, value in values.items():
+            try:
+                plain[name] = describe(value)
+            except TypeError:
+                unrecorded.append(f"{section}.{name}")
+        return plain
+
+    if type(data) is FileDataModule:
+        arguments = _arguments(data) | {"path": Path(data.path).expanduser().absolute()}
+        source = {"class_path": class_path(data), "init_args": recorded("data", arguments)}
+    else:
+        kept = {"folder": str(folder.kept_data.absolute()), "seed": describe(data.seed)}
+        source = {"class_path": KEPT_DATA_CLASS, "init_args": kept}
+    hyperparameters = {k: v for k, v in module.hparams.items() if not k.startswith("_")}
+    config = {
+        "model": {
+            "class_path": class_path(module),
+            "init_args": recorded("model", hyperparameters),
+        },
+        "data": source,
+        "particles": describe(particles),
+        "trainer": recorded("trainer", options),
+        "unrecorded": unrecorded + ["the weights that the module began with"] * bool(module.facts),
+    }
+    if has_particles(options.get("callbacks")):
+        del config["particles"]
+    return config | {"python_path": code_folders(config)}
+
+
+def code_folders(config: dict[str, Any]) -> list[str]:
+    """Where the classes and functions that a config names were found, unless they are installed."""
+    folders = set()
+    for text in _strings(config):
+        name = text.rpartition(".")[0]
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file is None or name.partition(".")[0] in ("lgan", "__main__", *sys.stdlib_module_names):
+            continue
+        path = Path(file).absolute()
+        if not {"site-packages", "dist-packages"} & set(path.parts):
+            folders.add(str(path.parents[name.count(".") + (path.stem == "__init__")]))
+    return sorted(folders)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def describe(value: Any) -> Any:
+    """The value in YAML's types, or a TypeError."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, PathLike):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if isinstance(value, Mapping):
+        return {describe(key): describe(item) for key, item in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):
+        return describe(asdict(value))
+    if not type(value).__module__.startswith("lgan."):
+        raise TypeError(f"The arguments of {class_path(value)} are unknown.")
+    return {"class_path": class_path(value), "init_args": describe(_arguments(value))}
+
+
+def _arguments(value: Any) -> dict[str, Any]:
+    """lgan's callbacks and FileDataModule keep each argument under its own name."""
+    holder = value.plan if isinstance(value, ParticleLatent) else value
+    try:
+        return {name: getattr(holder, name) for name in inspect.signature(type(value)).parameters}
+    except AttributeError as error:
+        raise TypeError(str(error)) from error
