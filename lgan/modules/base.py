@@ -80,10 +80,6 @@ class BaseGAN(SavedModule):
 
     def training_step(self, batch: Rows, batch_idx: int) -> None:
         step, self._metrics = self.global_step, {}
-        if len(batch.x) < self.ranks.count:
-            raise InputError(
-                f"The batch is too small for {self.ranks.count} processes: raise batch_size."
-            )
         self._mixed = torch.is_autocast_enabled(self.device.type)
         exact = torch.autocast(self.device.type, enabled=False) if self._mixed else nullcontext()
         with exact, self.seeded(f"rank {self.ranks.rank}", step):

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lgan.errors import TrainingError
+from lgan.errors import InputError, TrainingError
 
 MOST_SKIPPED = 20
 
@@ -21,6 +21,10 @@ class Ranks:
 
     def rows(self, total: int) -> slice:
         """This rank's rows of a global batch, which needn't divide evenly."""
+        if total < self.count:
+            raise InputError(
+                f"A batch of {total} is too small for {self.count} processes: raise batch_size."
+            )
         return slice(self.rank * total // self.count, (self.rank + 1) * total // self.count)
 
     def share(self, batch: Tensor) -> Tensor:

@@ -1,0 +1,159 @@
+"""Tiny training runs, one for each kind of module, latent, objective and data."""
+
+import logging
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.distributed as dist
+from lightning.pytorch import Callback, Trainer
+
+from lgan.callbacks import EpsSchedule, ParticleLatent
+from lgan.data import ArrayDataModule, SimulatorDataModule
+from lgan.modules import ConditionalWGAN, KernelScoreGAN, SinkhornGAN
+
+
+class Brief:
+    """Stages short enough for held-out rows to end them within a test."""
+
+    def plan_stages(self):
+        stages = super().plan_stages()
+        for stage in stages:
+            stage.steps, stage.check_every, stage.patience = 45, 10, 2
+        return stages
+
+
+class Sinkhorn(Brief, SinkhornGAN):
+    pass
+
+
+class Score(Brief, KernelScoreGAN):
+    pass
+
+
+class Wasserstein(Brief, ConditionalWGAN):
+    pass
+
+
+def simulate(n, random=np.random):
+    x = random.normal(size=(n, 2))
+    return x, x[:, :1] + x[:, 1:] ** 2 + 0.3 * random.normal(size=(n, 1))
+
+
+def cloud(seed=0):
+    return ArrayDataModule(np.hstack(simulate(80, np.random.default_rng(seed)))[:, 1:])
+
+
+def pairs():
+    return ArrayDataModule(*simulate(60, np.random.default_rng(0)))
+
+
+def fresh():
+    return SimulatorDataModule(simulate, 60, fresh=True)
+
+
+def table():
+    x, y = simulate(60, np.random.default_rng(0))
+    columns = {"size": x[:, 0], "kind": np.where(x[:, 1] > 0, "a", "b"), "load": y[:, 0]}
+    return ArrayDataModule(pd.DataFrame(columns), target=["size", "kind"])
+
+
+@dataclass
+class Case:
+    kind: type
+    data: object
+    options: dict = field(default_factory=dict)
+    particles: dict | None = None
+    schedule: bool = False
+
+    def module(self, **changes):
+        size = {"widths": [8]} if issubclass(self.kind, SinkhornGAN) else {"width": 8, "depth": 1}
+        # 2 and 3 ranks divide neither this batch nor a quarter of it.
+        return self.kind(**size | {"batch_size": 29} | self.options | changes)
+
+    def callbacks(self):
+        particles = [] if self.particles is None else [ParticleLatent(**self.particles)]
+        return particles + [EpsSchedule(1.0, 0.5, 2, 0.2)] * self.schedule
+
+
+JOINT = {"count": 5, "start": "random"}
+ALTERNATING = JOINT | {"alternate": (2, 1)}
+SINKHORN = {"objective": "sinkhorn", "eps": 0.3}
+CASES = {
+    "local": Case(Sinkhorn, cloud, particles={"count": 2}),
+    "sinkhorn": Case(Sinkhorn, cloud, SINKHORN, JOINT),
+    "alternating": Case(Sinkhorn, cloud, SINKHORN, ALTERNATING, schedule=True),
+    "fixed latent": Case(Sinkhorn, cloud, SINKHORN | {"latent": "uniform", "data_batch_size": 20}),
+    "sharp": Case(Sinkhorn, cloud, SINKHORN | {"eps": 0.01}, {"count": 2}),
+    "unbalanced": Case(Sinkhorn, cloud, SINKHORN | {"rho": 1.0}, JOINT | {"optimizer": "sgd"}),
+    **{
+        name: Case(Sinkhorn, cloud, {"objective": name, "eps": 0.3}, JOINT)
+        for name in ("geomloss", "energy", "gaussian", "laplacian")
+    },
+    "conditional particles": Case(Score, pairs, particles={"count": 2}),
+    "fresh particles": Case(Score, fresh, particles={"count": 2}),
+    "score": Case(Score, table, particles=ALTERNATING),
+    "wgan": Case(Wasserstein, pairs, particles=JOINT),
+    "wgan alternating": Case(
+        Wasserstein,
+        pairs,
+        {"constraint": "two_sided", "y_penalty": 0.5, "pairs": False},
+        ALTERNATING,
+    ),
+    "wgan fresh": Case(Wasserstein, fresh, {"constraint": "architecture", "score_weight": 0.5}),
+}
+EACH_MODULE = ("local", "sinkhorn", "conditional particles", "wgan")
+
+
+def trainer_for(callbacks=(), **options):
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    logging.getLogger("lightning.fabric").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", ".*LeafSpec")
+    defaults = {
+        "accelerator": "cpu",
+        "devices": dist.get_world_size() if dist.is_initialized() else 1,
+        "logger": False,
+        "enable_checkpointing": any(hasattr(c, "best_model_path") for c in callbacks),
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    return Trainer(callbacks=list(callbacks), **defaults | options)
+
+
+def fit(name, callbacks=(), resume=None, changes=None, **options):
+    """The module of a case, after training."""
+    case = CASES[name]
+    module = case.module(**changes or {})
+    trainer = trainer_for([*case.callbacks(), *callbacks], **options)
+    trainer.fit(module, case.data(), ckpt_path=resume)
+    return module
+
+
+def weights(module):
+    return {name: values.clone() for name, values in module.state_dict().items()}
+
+
+def same_bits(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+class AfterStep(Callback):
+    def __init__(self, action):
+        self.action = action
+
+    def on_train_batch_end(self, trainer, module, *_):
+        self.action(module)
+
+
+class Gradients(Callback):
+    """Every update's gradient, under its stage and optimiser."""
+
+    def __init__(self):
+        self.seen = []
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        part = list(module._optimizers)[list(module._optimizers.values()).index(optimizer)]
+        flat = torch.cat([p.grad.flatten() for p in optimizer.param_groups[0]["params"]])
+        self.seen.append((f"{module.course.stage.name}/{part}", flat))
