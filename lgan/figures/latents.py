@@ -27,7 +27,7 @@ def draw_latent(axes: Any, model: Model, data: DataModule, seed: int = 0) -> Non
         y = subsample(data.train.y, len(COLOURS), seed, "pictured conditions").to(prior.temperature)
     groups = 1 if y is None else len(y)
     draws = prior.draw(groups, DRAWS // groups, random_stream(seed, 0, "pictured latent"))
-    z = prior(draws, y).float().cpu()
+    z = prior(draws, y)[..., : prior.dim].float().cpu()
     particles = prior.positions.float().cpu() if isinstance(prior, Particles) else z[0, :0]
     name = "z"
     if prior.dim > dim:

@@ -70,7 +70,8 @@ class _Program(nn.Module):
             encoded = model(draws, self._encode(given).to(draws.normals))
         decoded = encoding.decode(encoded)
         samples = encoding.present(decoded) if isinstance(encoding, ArrayEncoding) else decoded
-        return samples.index_select(int(given is not None), torch.arange(n))
+        # Tracing assumes nothing about a size that depends on a tensor's values, as this one does.
+        return samples.index_select(int(given is not None), torch.arange(count).nonzero()[:, 0])
 
     def _encode(self, given: Tensor) -> Tensor:
         encoding = self.model.y_encoding

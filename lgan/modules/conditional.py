@@ -11,7 +11,6 @@ from lgan.data import Rows
 from lgan.encoding import Encoding
 from lgan.errors import InputError
 from lgan.latents import ConditionalParticles, Draws, Latent
-from lgan.metrics.evaluation import MAX_CONDITIONAL_VALUES, evaluate_conditional
 from lgan.model import Model
 from lgan.modules.base import BaseGAN
 from lgan.modules.likelihood import LARGEST_DIM, LikelihoodStart, Split, conditional_particles
@@ -226,15 +225,3 @@ class ConditionalGAN(BaseGAN):
             trials[value] = self.evaluate(scores)
         best = min(trials, key=lambda value: float(trials[value].mean()))
         temperature.fill_(best if errors_worse(trials[best], trials[1.0]) < -1 else 1.0)
-
-    def test_metrics(self, test: Rows) -> dict[str, float]:
-        assert test.y is not None
-        encoding, size = self.model.x_encoding, test.x[0].numel()
-        rows = min(len(test.x), max(2, MAX_CONDITIONAL_VALUES // (200 * size)))
-        draws = max(200, min(1000, MAX_CONDITIONAL_VALUES // (rows * size)))
-        blocks = self.model.encoded_blocks(draws, test.y[:rows], self.hparams.seed)
-        samples = torch.cat([block.flatten(0, 1) for _, block in blocks]).unflatten(
-            0, (rows, draws)
-        )
-        samples, truth = encoding.decode(samples), encoding.decode(test.x[:rows])
-        return evaluate_conditional(samples.cpu(), truth.cpu(), self.hparams.seed)
