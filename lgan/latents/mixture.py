@@ -7,8 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# Fewer rows to a particle than this, on average, and the particles start to copy rows.
-ROWS_PER_PARTICLE = 25
+# With fewer rows to a particle than this, plus so many for each dimension, they start to copy rows.
+ROWS_PER_PARTICLE, ROWS_PER_DIMENSION = 16, 3
+# Small sets may still need this many particles for their modes, and get them on fewer rows.
+FEW_PARTICLES = 8
 # A particle with fewer rows is blurred and left untrained, so that none sits on a training row.
 FEWEST_ROWS = 3
 MOST_PARTICLES = 1024
@@ -18,7 +20,7 @@ FOLDS = 5
 JUDGING_ROWS = 600
 ROUNDS, STEPS_PER_ROUND = 6, 3
 # The most multiply-adds in one pass over the rows, which bounds the time on wide data.
-PASS_BUDGET = 1e10
+PASS_BUDGET = 4e9
 CHUNK_ENTRIES = 2**19
 VARIANCE_FLOOR = 1e-6
 # Weights, in rows, that the pooled covariance can get in each particle's own.
@@ -48,6 +50,14 @@ class Mixture(NamedTuple):
         for chunk in points.split(max(256, CHUNK_ENTRIES // max(coefficients.shape))):
             monomials = _monomials(chunk)
             yield monomials, monomials.T @ coefficients.T
+
+    def axes(self) -> Tensor:
+        """Each particle's principal axes (m, k, k) as rows, scaled by their standard deviations.
+
+        The widest come first, where stratified draws are the most even.
+        """
+        variances, directions = torch.linalg.eigh(self.covariances)
+        return (directions * variances.sqrt()[:, None]).mT.flip(1)
 
     def log_likelihoods(self, points: Tensor) -> Tensor:
         return torch.cat([joint.logsumexp(1) for _, joint in self.log_joints(points)])
@@ -191,9 +201,11 @@ def fit_mixture(points: Tensor, count: int | None, generator: torch.Generator) -
     points = points[torch.randperm(len(points), generator=generator)[:FITTING_ROWS]].double()
     rows, dim = points.shape
     affordable = PASS_BUDGET / (rows * math.comb(dim + 2, 2))
-    most = max(
-        1, int(min(max(rows / ROWS_PER_PARTICLE, min(rows / 8, 8)), MOST_PARTICLES, affordable))
+    supported = max(
+        rows / (ROWS_PER_PARTICLE + ROWS_PER_DIMENSION * dim),
+        min(rows / (5 * dim), FEW_PARTICLES),
     )
+    most = max(1, int(min(supported, MOST_PARTICLES, affordable)))
     sizes = [count] if count else sorted({math.ceil(most / 2**k) for k in range(11)})
     trial = _choose(points, sizes, generator)
     moments = _k_means_moments(points, _spread_out(points, trial.size, generator))

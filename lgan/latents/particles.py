@@ -19,15 +19,20 @@ class Particles(Latent):
         noise: The standard deviation of the noise. None gives each particle its own axes, along
             which its scales are learned.
         radius: Particles stay in the ball of this radius about the origin.
+        framed: Follow z by its noise, in units of the particle's size. Bending a particle to fit a
+            curve is a smooth function of the two together, but a rapid ripple in z alone.
     """
 
     weights: Tensor
     units: Tensor
     axes: Tensor
 
-    def __init__(self, dim: int, count: int, noise: float | None, radius: float) -> None:
-        super().__init__(dim, count=count, noise=noise, radius=radius)
-        self.count, self.noise, self.radius = count, noise, radius
+    def __init__(
+        self, dim: int, count: int, noise: float | None, radius: float, framed: bool = False
+    ) -> None:
+        super().__init__(dim, count=count, noise=noise, radius=radius, framed=framed)
+        self.count, self.noise, self.radius, self.framed = count, noise, radius, framed
+        self.output_dim = 2 * dim if framed else dim
         # Each position is stored in its own unit, so that one rate suits narrow and wide modes.
         self.coordinates = nn.Parameter(torch.zeros(count, dim))
         self.register_buffer("units", torch.ones(count, 1))
@@ -38,16 +43,16 @@ class Particles(Latent):
 
     @classmethod
     @torch.no_grad()
-    def from_mixture(cls, mixture: Mixture, noise: float | None, radius: float) -> "Particles":
+    def from_mixture(
+        cls, mixture: Mixture, noise: float | None, radius: float, framed: bool
+    ) -> "Particles":
         count, dim = mixture.means.shape
-        particles = cls(dim, count, noise, radius)
-        variances, directions = torch.linalg.eigh(mixture.covariances)
+        particles = cls(dim, count, noise, radius, framed)
         particles.weights.copy_(mixture.weights)
-        particles.units.copy_(variances.mean(1, keepdim=True).sqrt())
+        particles.units.copy_(mixture.covariances.diagonal(dim1=1, dim2=2).mean(1, True).sqrt())
         particles.coordinates.copy_(mixture.means / particles.units)
         if noise is None:
-            # The widest axes come first, where stratified draws are the most even.
-            particles.axes.copy_((directions * variances.sqrt()[:, None]).mT.flip(1))
+            particles.axes.copy_(mixture.axes())
         particles.confine()
         return particles
 
@@ -56,13 +61,19 @@ class Particles(Latent):
         return self.coordinates * self.units
 
     def around(self, chosen: Tensor, normals: Tensor) -> Tensor:
-        """Draws (len(chosen), count, dim) around the chosen particles."""
-        # index_select's gradient adds in a fixed order on the CPU. That of indexing does not.
-        centres = self.positions.index_select(0, chosen)[:, None]
+        """Draws (len(chosen), count, output_dim) around the chosen particles."""
         if self.noise is not None:
-            return centres + normals * (self.noise * self.temperature)
-        scales = self.log_scales.index_select(0, chosen).exp()[:, None] * self.temperature
-        return torch.baddbmm(centres, normals * scales, self.axes.index_select(0, chosen))
+            return self._placed(chosen, normals * self.noise)
+        # index_select's gradient adds in a fixed order on the CPU. That of indexing does not.
+        scales = self.log_scales.index_select(0, chosen).exp()[:, None]
+        return self._placed(chosen, (normals * scales) @ self.axes.index_select(0, chosen))
+
+    def _placed(self, chosen: Tensor, noise: Tensor) -> Tensor:
+        noise = noise * self.temperature
+        z = self.positions.index_select(0, chosen)[:, None] + noise
+        if not self.framed:
+            return z
+        return torch.cat([z, noise / (2 * self.units.index_select(0, chosen)[:, None])], -1)
 
     def forward(self, draws: Draws, y: Tensor | None = None) -> Tensor:
         chosen = pick(self.weights, draws.uniforms[..., 0].flatten())
@@ -72,13 +83,14 @@ class Particles(Latent):
             or torch.compiler.is_exporting()
             or len(chosen) * self.dim**2 <= GATHERED_ENTRIES * self.count
         ):
-            return self.around(chosen, normals[:, None]).view_as(draws.normals)
-        # The normals are independent of the choice, but each must stay with its own draw.
-        order = chosen.argsort(stable=True)
-        groups = normals[order].split(chosen.bincount(minlength=self.count).tolist())
-        factors = self.axes * (self.log_scales.exp() * self.temperature)[..., None]
-        z = torch.cat(list(map(torch.addmm, self.positions, groups, factors)))
-        return torch.empty_like(z).index_copy(0, order, z).view_as(draws.normals)
+            z = self.around(chosen, normals[:, None])
+        else:
+            order = chosen.argsort(stable=True)
+            groups = normals[order].split(chosen.bincount(minlength=self.count).tolist())
+            factors = self.axes * self.log_scales.exp()[..., None]
+            noise = torch.cat(list(map(torch.mm, groups, factors)))
+            z = self._placed(chosen, torch.empty_like(noise).index_copy(0, order, noise)[:, None])
+        return z.view(*draws.normals.shape[:2], self.output_dim)
 
     @torch.no_grad()
     def confine(self) -> None:

@@ -121,7 +121,7 @@ class BuiltModule(LightningModule):
 
     def assemble(self, latent: Latent, x: Encoding, y: Encoding | None) -> None:
         self.x_shape, self.y_shape = x.shape, y.shape if y else None
-        self.latent_dim = latent.dim
+        self.latent_dim = latent.output_dim
         self.model = self.build_model(latent, x, y)
         self.model.origin = {
             "class": f"{type(self).__module__}.{type(self).__qualname__}",

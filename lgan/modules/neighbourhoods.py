@@ -14,6 +14,8 @@ from lgan.latents.mixture import FEWEST_ROWS, Mixture, responsibilities
 # A row is dealt to a particle several times, which keeps the borders between them soft.
 MOST_DEALS = 8
 DEALT_ENTRIES = 200_000
+# No direction of a neighbourhood is stretched as if it held less than this share of its variance.
+THINNEST = 0.003
 
 
 def couple(mixture: Mixture, points: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -26,6 +28,28 @@ def couple(mixture: Mixture, points: Tensor, generator: torch.Generator) -> tupl
         uniforms = torch.rand(len(shares), deals, generator=generator, dtype=shares.dtype)
         owners.append(pick(shares, uniforms).int())
     return torch.cat(owners), masses / len(points)
+
+
+class Frames:
+    """Coordinates in which each neighbourhood is round, with unit total variance.
+
+    Without them, the width of a thin manifold would be lost in the sampling noise along it.
+    """
+
+    def __init__(self, axes: Tensor, embedding_axes: Tensor) -> None:
+        variances = axes.square().sum(-1)[:, None]
+        floor = THINNEST * variances.sum(-1, keepdim=True)
+        size = (variances / (variances + floor)).sum(-1, keepdim=True).sqrt()
+        self._directions, self._embedding = axes / variances.mT.sqrt(), embedding_axes
+        # Directions outside the embedding count as the thinnest.
+        self._rest = floor.rsqrt() / size
+        self._gains = (variances + floor).rsqrt() / size - self._rest
+
+    def __call__(self, x: Tensor, particles: Tensor) -> Tensor:
+        """x (groups, count, ...) in the frames of its groups' particles."""
+        x, directions = x.flatten(2), self._directions[particles]
+        along = x @ self._embedding.T @ directions.mT * self._gains[particles]
+        return x * self._rest[particles] + along @ directions @ self._embedding
 
 
 class Neighbourhoods:

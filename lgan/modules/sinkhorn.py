@@ -13,10 +13,9 @@ from lgan.errors import InputError
 from lgan.latents import Draws, Latent, Particles
 from lgan.latents.embedding import Embedding, principal_embedding
 from lgan.latents.mixture import fit_mixture
-from lgan.metrics.evaluation import MAX_CLOUD_ROWS, evaluate_samples
 from lgan.model import Model
 from lgan.modules.base import BaseGAN, LatentKind, check_choice
-from lgan.modules.neighbourhoods import Neighbourhoods, couple
+from lgan.modules.neighbourhoods import Frames, Neighbourhoods, couple
 from lgan.modules.particle_plan import ParticlePlan
 from lgan.modules.stages import Stage
 from lgan.nets.mlp import MLPGenerator, activations_per_layer
@@ -93,7 +92,8 @@ class SinkhornGAN(BaseGAN):
         """A network from z (rows, latent_dim) to encoded x (rows, *x_shape)."""
         widths = self.hparams.widths
         if widths is None:
-            widths = [128 if math.prod(self.x_shape) <= 8 else 256] * 3
+            small = math.prod(self.x_shape) <= 8 or self.facts["rows"] < 1_000
+            widths = [128 if small else 256] * 3
         return MLPGenerator(
             self.latent_dim, self.x_shape, widths, self.hparams.activations, self.facts["from_data"]
         )
@@ -111,11 +111,12 @@ class SinkhornGAN(BaseGAN):
             plan.start == "data"
             or (plan.start == "auto" and (dim >= natural_dim or objective == "local"))
         )
+        local = from_data and not self.data.fresh
         if objective == "auto":
-            objective = "local" if from_data and self.hparams.rho is None else "sinkhorn"
-        if objective == "local" and not from_data:
+            objective = "local" if local and self.hparams.rho is None else "sinkhorn"
+        if objective == "local" and not local:
             raise InputError(
-                'The objective "local" needs a ParticleLatent that starts from the data.'
+                'The objective "local" needs fixed rows, and a ParticleLatent that starts from them.'
             )
         variance = float(embedding(x[:: max(1, len(x) // 10_000)]).square().sum(1).mean())
         self.facts |= {"from_data": from_data, "objective": objective, "variance": variance}
@@ -130,15 +131,20 @@ class SinkhornGAN(BaseGAN):
 
     def _start_from_data(self, plan: ParticlePlan, embedding: Embedding) -> None:
         points, random = embedding(self.data.train.x), self.random("particles", 0)
-        if plan.count is not None and plan.count > len(points):
+        order, held_out = self.split_rows()
+        fitted = points[order[held_out:]]
+        if plan.count is not None and plan.count > len(fitted):
             raise InputError(
-                f"{plan.count} particles can't start from {len(points)} rows: "
+                f"{plan.count} particles can't start from {len(fitted)} rows: "
                 'lower count, or use start="random".'
             )
-        mixture = fit_mixture(points, plan.count, random)
+        # Held-out rows set no shape, so they can judge shapes. They do count towards the masses.
+        mixture = fit_mixture(fitted, plan.count, random)
         self.facts["owners"], masses = couple(mixture, points, random)
         mixture = mixture._replace(weights=masses)
-        particles = Particles.from_mixture(mixture, plan.noise, plan.radius_around(points))
+        self.facts |= {"axes": mixture.axes().float(), "embedding": embedding.axes}
+        framed = not self.overrides("build_generator")
+        particles = Particles.from_mixture(mixture, plan.noise, plan.radius_around(points), framed)
         self.assemble(particles, self.data.x_encoding, None)
         if isinstance(generator := self.model.generator, MLPGenerator) and generator.residual:
             generator.start_at(*embedding, gain=float(particles.weights @ particles.units))
@@ -154,8 +160,9 @@ class SinkhornGAN(BaseGAN):
         held, rest = order[:held_out], order[held_out:]
         local = self.facts["objective"] == "local"
         rows, train, scores = (self._local_parts if local else self._global_parts)(held, rest)
-        size = math.sqrt(self.facts["rows"] * self.latent_dim)
-        steps = int(min(max(10 * size, 1_500 if self.facts["from_data"] else 3_000), 15_000))
+        count = self.facts["rows"]
+        fewest = 300 if self.facts["from_data"] else 3_000
+        steps = int(min(max(min(1.5 * count, 60 * math.sqrt(count)), fewest), 12_000))
         return [
             Stage(
                 "score",
@@ -213,7 +220,7 @@ class SinkhornGAN(BaseGAN):
         latent, owners = self.model.latent, self.facts["owners"].cpu()
         assert isinstance(latent, Particles)
         neighbourhoods = Neighbourhoods(owners, rest, latent.count)
-        radii = latent.units[:, :, None] * math.sqrt(latent.dim)
+        frames = Frames(self.placed(self.facts["axes"]), self.placed(self.facts["embedding"]))
         # Shapes in more dimensions take more points to see.
         size = 2 * max(1, min(16 if latent.dim <= 8 else 32, self.hparams.batch_size // 2))
         groups = max(1, self.hparams.batch_size // size)
@@ -228,10 +235,11 @@ class SinkhornGAN(BaseGAN):
             chosen = particles(self.global_step).to(self.device)
             z = latent.around(chosen, latent.draw(groups, size, self.random("latent")).normals)
             generated = self.generate(self.ranks.share(z.flatten(0, 1))[:, None])
-            real = batch.x.flatten(2) / radii[chosen]
+            real = batch.x.flatten(2)
 
             def loss(whole: Tensor) -> Tensor:
-                return local_divergence(whole.view_as(real) / radii[chosen], real, self.eps).mean()
+                both = frames(torch.cat([whole.view_as(real), real], 1) - real[:, :1], chosen)
+                return local_divergence(both[:, :size], both[:, size:].detach(), self.eps).mean()
 
             self._update(generated, groups * size, loss)
 
@@ -239,19 +247,11 @@ class SinkhornGAN(BaseGAN):
             chosen = owners[held, 0].long().to(self.device)
             normals = latent.draw(len(held), SCORED_DRAWS, self.random("validation", 0)).normals
             real = self.placed(self.data.train.x[held])
-            parts = zip(chosen.split(128), normals.split(128), real.split(128), strict=True)
-            raw = [energy_score(self.model.generate(latent.around(c, n)), x) for c, n, x in parts]
-            return torch.cat(raw) / radii[chosen].flatten()
+
+            def score(chosen: Tensor, normals: Tensor, x: Tensor) -> Tensor:
+                errors = self.model.generate(latent.around(chosen, normals)) - x[:, None]
+                return energy_score(frames(errors, chosen), torch.zeros_like(x))
+
+            return torch.cat(list(map(score, chosen.split(128), normals.split(128), real.split(128))))
 
         return rows, train, scores
-
-    def test_metrics(self, test: Rows) -> dict[str, float]:
-        blocks = self.model.encoded_blocks(
-            MAX_CLOUD_ROWS, None, self.hparams.seed, independent=True
-        )
-        samples = torch.cat([block[:, 0] for _, block in blocks])
-        # Samples go through the user's units and back, so that they are rounded as real rows are.
-        encoding = self.model.x_encoding
-        samples = encoding.encode(encoding.present(encoding.decode(samples).cpu()))
-        clouds = (x.flatten(1).float().cpu() for x in (samples, self.data.train.x, test.x))
-        return evaluate_samples(*clouds, seed=self.hparams.seed)

@@ -86,7 +86,7 @@ class MLPGenerator(nn.Module):
     def start_at(self, centre: Tensor, axes: Tensor, gain: float) -> None:
         """Start as the map z -> centre + z axes. `gain` is the size of the corrections to come."""
         self.centre.copy_(centre)
-        self.axes.copy_(axes)
+        self.axes.zero_()[: len(axes)] = axes
         self.gain.fill_(gain)
         *hidden, last = (layer for layer in self.layers if isinstance(layer, nn.Linear))
         # torch's default shrinks the signal at each layer, which leaves no fine detail to use.
