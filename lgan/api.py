@@ -52,7 +52,7 @@ def fit(
         test_fraction: The share of rows kept for `lgan test`: 0.1 with a run_dir, and else 0.
         wandb: How a run folder logs to W&B.
         trainer_options: For Lightning's Trainer. `max_steps` runs exactly that many steps.
-            `devices=N` starts N copies of your script, and is refused in a notebook.
+            `devices=N` starts N copies of your script. A notebook forks, and then takes no run_dir.
 
     Returns:
         The trained model, on the CPU and in eval mode.
@@ -96,9 +96,7 @@ def _data_module(
     if not isinstance(x, str | PathLike):
         return ArrayDataModule(x, given, seed=seed, **columns)
     if given is not None:
-        raise InputError(
-            "With a file, name the columns to generate as target, and leave given out."
-        )
+        raise InputError("A file takes no given: name the columns to generate as target.")
     return FileDataModule(str(x), seed=seed, **columns)
 
 

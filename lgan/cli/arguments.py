@@ -17,9 +17,9 @@ SHORT_FORMS = {
     "--kinds": "--data.kinds",
     "--bounds": "--data.bounds",
     "--test_fraction": "--data.test_fraction",
-    "-c": "--config",
     **{f"--{option.name}": f"--data.read.{option.name}" for option in fields(ReadOptions)},
 }
+LIGHTNING_NAMES = {"-c": "--config", "--seed_everything": "--seed"}
 
 
 def presets() -> dict[str, Path]:
@@ -58,7 +58,7 @@ class Arguments:
         self, targets = cls(), []
         for option, values in _groups(words):
             head, dot, tail = option.partition(".")
-            option = SHORT_FORMS.get(head, head) + dot + tail
+            option = (SHORT_FORMS | LIGHTNING_NAMES).get(head, head) + dot + tail
             if option in ("--target", "--config", "--resume", "--ckpt_path") and not values:
                 raise InputError(f"{option} needs a value.")
             if option == "--target":
@@ -73,9 +73,22 @@ class Arguments:
             self.paths += values[1:] if option else values
         if targets:
             self.options.append(("--data.target", json.dumps(targets)))
+        self._gather_bounds()
         if len(self.paths) > 1:
             raise InputError(f"Expected one path, but got {', '.join(self.paths)}.")
         return self
+
+    def _gather_bounds(self) -> None:
+        """The parser takes `--bounds.COLUMN [low,high]` only for options that are always dicts."""
+        prefix = "--data.bounds."
+        names = dict.fromkeys(name for name, _ in self.options if name.startswith(prefix))
+        if not names:
+            return
+        in_config = any(_bounds_in(config) for config in self.configs)
+        if in_config or self.take("--data.bounds"):
+            raise InputError("Bounds are set already: give them all as --bounds '{COL: [0, 1]}'.")
+        pairs = [f"{json.dumps(name.removeprefix(prefix))}: {self.take(name)}" for name in names]
+        self.options.append(("--data.bounds", f"{{{', '.join(pairs)}}}"))
 
     @property
     def asks_for_help(self) -> bool:
@@ -94,9 +107,7 @@ class Arguments:
 
     def names_class(self, section: str) -> bool:
         given = (config.get(section) for config in self.configs)
-        in_config = any(
-            isinstance(v, str) or (isinstance(v, dict) and "class_path" in v) for v in given
-        )
+        in_config = any("class_path" in v if isinstance(v, dict) else v for v in given)
         names = (f"--{section}", f"--{section}.class_path")
         return in_config or any(name in names for name, _ in self.options)
 
@@ -113,11 +124,14 @@ class Arguments:
 
     def words(self) -> list[str]:
         """What LightningCLI's parser reads. A class comes before the options that it takes."""
-        configs = [
-            f"--config={safe_dump(config, sort_keys=False)}" for config in self.configs if config
-        ]
+        configs = [f"--config={safe_dump(c, sort_keys=False)}" for c in self.configs if c]
         ordered = sorted(self.options, key=lambda pair: pair[0] not in ("--model", "--data"))
         return configs + [name if value is None else f"{name}={value}" for name, value in ordered]
+
+
+def _bounds_in(config: dict[str, Any]) -> Any:
+    data = config.get("data")
+    return isinstance(data, dict) and (data.get("init_args") or data).get("bounds")
 
 
 def _section(option: str) -> str:

@@ -102,6 +102,7 @@ def _open(command: str, arguments: Arguments) -> Trained:
             raise InputError(f"{name} is settled by training, so lgan {command} doesn't take it.")
     contents = read_file(checkpoint)
     record, other_data = contents.get(RECORD_KEY, {}), arguments.sets("data")
+    saved: dict[str, Any]
     if folder and is_named:
         # The user named the folder, so its config counts as theirs, as it would after --config.
         config = folder.read_config()
@@ -165,13 +166,13 @@ def _from_checkpoint(contents: dict[str, Any], arguments: Arguments) -> dict[str
     if (data := contents.get(RECORD_KEY, {}).get("data")) is None:
         raise InputError("This file doesn't say what it was trained on. Name the data with --data.")
     own, values = _own_class(data["class_path"], OWN_DATA), dict(data.get("init_args", {}))
-    if own is None or not _only_numbers(values.get("bounds")):
+    read = values.get("read") or {}
+    is_plain = isinstance(read, dict) and set(read) <= set(asdict(ReadOptions()))
+    if own is None or not (is_plain and _only_numbers(values.get("bounds"))):
         raise InputError(
             f"This checkpoint's data needs {data['class_path']}. If you trust it, name the run "
             "folder in place of the checkpoint, or its config.yaml with --config."
         )
-    if values.get("read") is not None:
-        values["read"] = asdict(ReadOptions(**values["read"]))
     return saved | {"data": {"class_path": own, "init_args": values}}
 
 

@@ -44,7 +44,7 @@ class CommandLine(LightningCLI):
     def __init__(self, command: str, arguments: Arguments) -> None:
         self.command = command
         arguments.extend_python_path()
-        short_forms = ", ".join(name for name in SHORT_FORMS if name.startswith("--"))
+        short_forms = ", ".join(SHORT_FORMS)
         super().__init__(
             BaseGAN,
             DataModule,
@@ -96,7 +96,7 @@ class CommandLine(LightningCLI):
 
     def dump(self) -> dict[str, Any]:
         """Every option, with the defaults filled in."""
-        config = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         del config["seed"], config["run_dir"]  # The seed is in the sections that it reached.
         return {"model": config["model"], "data": config["data"]} | config
 
@@ -128,7 +128,7 @@ def _seeded(config: Namespace) -> Namespace:
 
 def _instantiate(parser: LightningArgumentParser, config: Namespace) -> Namespace:
     try:
-        return parser.instantiate_classes(config)
+        return parser.instantiate(config)
     except ValueError as error:
         if isinstance(error, LganError) or "Union subtypes" not in str(error):
             raise

@@ -19,9 +19,7 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, command: str, description: str, out: str) -> None:
         super().__init__(prog=f"lgan {command}", description=description, allow_abbrev=False)
-        self.add_argument(
-            "model", metavar="DIR|FILE", help="a run folder, checkpoint or model file"
-        )
+        self.add_argument("model", metavar="DIR|FILE", help="a run folder, checkpoint or model")
         self.add_argument("--out", type=Path, required=True, metavar="FILE", help=out)
         self.add_argument("--module", metavar="CLASS", help="the subclass that trained the model")
 
@@ -37,7 +35,7 @@ def sample(arguments: list[str]) -> None:
     parser.add_argument("--independent", action="store_true", help="don't stratify the samples")
     reading = parser.add_argument_group("how to read --given, where the file leaves it open")
     for field in fields(ReadOptions):
-        kind = {int: int, bool | None: _flag}.get(field.type, str)
+        kind: Any = int if field.type is int else _flag if field.type == bool | None else str
         reading.add_argument(f"--{field.name}", type=kind, default=field.default)
     options = parser.parse_args(arguments)
     _refuse_overwriting(options.out, options.model, options.given)

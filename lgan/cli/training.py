@@ -1,33 +1,17 @@
 """`lgan fit`."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any
 
 from lgan.cli.arguments import Arguments, presets
 from lgan.cli.judging import print_verdict, write_results
 from lgan.cli.lightning import CommandLine, build_data, is_conditional
+from lgan.cli.resuming import check_resume
 from lgan.data import FileDataModule
 from lgan.errors import InputError
 from lgan.runs.config import code_folders, describe
 from lgan.runs.folder import RunFolder
 from lgan.runs.trainers import choose_particles, contained_lightning, default_module, has_particles
 from lgan.runs.training import Run
-
-# What a resumed run can change. All else shaped the checkpoint, or would be silently ignored.
-FREE_ON_RESUME = (
-    "trainer.max_steps",
-    "trainer.max_time",
-    "trainer.devices",
-    "trainer.num_nodes",
-    "trainer.accelerator",
-    "trainer.strategy",
-    "trainer.log_every_n_steps",
-    "trainer.enable_progress_bar",
-    "data.init_args.path",
-    "wandb",
-)
 
 
 def fit(words: list[str]) -> None:
@@ -46,9 +30,9 @@ def fit(words: list[str]) -> None:
             f"lgan.fit could not record {', '.join(config['unrecorded'])} in this config. "
             "Train from Python, or add what is missing to the config and empty its 'unrecorded'."
         )
-    if resumed:
-        _check_resume(resumed, line, config)
     module, particles, options = line.build("model", "particles", "trainer")
+    if resumed:
+        check_resume(resumed, line, module)
     asked = (particles or False) if arguments.sets("particles") else None
     particles = choose_particles(module, options["callbacks"], asked)
     config["particles"] = describe(particles)
@@ -65,6 +49,8 @@ def fit(words: list[str]) -> None:
 
 def _add_sources(arguments: Arguments) -> RunFolder | None:
     """Add the data that FILE names, and the config of a run to resume, which is returned."""
+    if arguments.take("--ckpt_path"):
+        raise InputError("A fit continues from its run folder: lgan fit --resume DIR.")
     resume = arguments.take("--resume")
     folder = RunFolder.existing(resume) if resume else None
     if folder:
@@ -82,30 +68,6 @@ def _add_sources(arguments: Arguments) -> RunFolder | None:
             f"or a preset with --config ({', '.join(presets())})."
         )
     return folder
-
-
-def _check_resume(folder: RunFolder, line: CommandLine, config: dict[str, Any]) -> None:
-    if line.config.run_dir and Path(line.config.run_dir).resolve() != folder.path.resolve():
-        raise InputError("A run resumes in its own folder. Copy the folder, and resume the copy.")
-    saved = CommandLine("fit", Arguments(configs=[folder.read_config()])).dump()
-    for key, before, after in _changes(saved, config):
-        if key not in FREE_ON_RESUME or (key == "trainer.max_steps" and after < 0):
-            raise InputError(
-                f"{key.replace('.init_args', '')} can't change from {before} to {after} on resume. "
-                f"Start a new run with it: lgan fit --config {folder.config}."
-            )
-
-
-def _changes(before: Any, after: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(before, dict) and isinstance(after, dict):
-        for name in before | after:
-            yield from _changes(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
-    elif before != after and not (key.endswith("class_path") and _same_class(before, after)):
-        yield key, before, after
-
-
-def _same_class(path: str, other: str) -> bool:
-    return bool(path and other) and resolve_name(path) is resolve_name(other)
 
 
 def _train(run: Run) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from lgan.callbacks import ParticleLatent
 from lgan.data import DataModule, FileDataModule
 from lgan.modules import BaseGAN
+from lgan.modules.building import own_hyperparameters
 from lgan.runs.folder import KEPT_DATA_CLASS, RunFolder
 from lgan.runs.trainers import has_particles
 
@@ -46,12 +47,9 @@ def describe_run(
     else:
         kept = {"folder": str(folder.kept_data.absolute()), "seed": describe(data.seed)}
         source = {"class_path": KEPT_DATA_CLASS, "init_args": kept}
-    hyperparameters = {k: v for k, v in module.hparams.items() if not k.startswith("_")}
+    hyperparameters = recorded("model", own_hyperparameters(module.hparams))
     config = {
-        "model": {
-            "class_path": class_path(module),
-            "init_args": recorded("model", hyperparameters),
-        },
+        "model": {"class_path": class_path(module), "init_args": hyperparameters},
         "data": source,
         "particles": describe(particles),
         "trainer": recorded("trainer", options),

@@ -56,9 +56,8 @@ def choose_particles(
         return particles
     if not (particles is None or isinstance(particles, bool)):
         raise InputError(f"particles must be True, False or a ParticleLatent, not {particles!r}.")
-    return (
-        ParticleLatent() if (module.wants_particles if particles is None else particles) else None
-    )
+    wanted = module.wants_particles if particles is None else particles
+    return ParticleLatent() if wanted else None
 
 
 def build_trainer(options: dict[str, Any], *more: Callback | None) -> Trainer:
@@ -79,19 +78,12 @@ def build_trainer(options: dict[str, Any], *more: Callback | None) -> Trainer:
         options |= {"devices": local, "num_nodes": world // local}
     for limit in ("max_steps", "max_epochs"):
         if options.get(limit) == 0:
-            raise InputError(
-                f"{limit} must be at least 1. Leave it out to let held-out rows decide."
-            )
+            raise InputError(f"{limit} must be at least 1. Without it, held-out rows decide.")
+    options["callbacks"] = callbacks
     try:
-        trainer = Trainer(**options | {"callbacks": callbacks})
+        return Trainer(**options)
     except (TypeError, ValueError, MisconfigurationException) as error:
         raise InputError(f"The trainer refused its options: {error}") from error
-    if getattr(trainer.strategy, "_start_method", "popen") != "popen":
-        raise InputError(
-            "Forked or spawned processes, which a notebook uses for several devices, can't hand "
-            "the model back. Use devices=1 here, or run a script or `lgan fit`."
-        )
-    return trainer
 
 
 @contextmanager

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 
 from lgan.callbacks import Checkpoints, ParticleLatent, Pictures
 from lgan.data import DataModule
 from lgan.errors import InputError
-from lgan.model.storage import read_file
 from lgan.modules import BaseGAN
 from lgan.modules.base import check_choice
 from lgan.runs.folder import FOLDER_VARIABLE, RunFolder, environment
@@ -20,18 +21,6 @@ from lgan.runs.tracking import WandbMode, log_model, new_run_id, wandb_logger
 from lgan.runs.trainers import as_list, build_trainer
 
 RECORD_KEY = "lgan_run"
-
-
-class DataRecord(Callback):
-    """Notes in each checkpoint which data it was trained on, so that it can be tested alone."""
-
-    def __init__(self, data: dict[str, Any], fingerprint: str) -> None:
-        self.record = {"data": data, "fingerprint": fingerprint}
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        checkpoint[RECORD_KEY] = self.record
 
 
 class Run:
@@ -67,10 +56,15 @@ class Run:
         self.trainer = build_trainer(
             options | {"logger": [self._csv, *as_list(options.get("logger"))]},
             particles,
-            DataRecord(config["data"], self._fingerprint),
+            LambdaCallback(on_load_checkpoint=self._on_load, on_save_checkpoint=self._on_save),
             Checkpoints(folder.checkpoints),
             Pictures(folder.path),
         )
+        if isinstance(self.trainer.strategy.launcher, _MultiProcessingLauncher):
+            raise InputError(
+                "Forked or spawned processes, as in a notebook, can't share a run folder. Use one "
+                "device, leave run_dir out, or run a script or `lgan fit` with no strategy."
+            )
 
     @contextmanager
     def opened(self, keep_rows: bool = False) -> Iterator[None]:
@@ -99,19 +93,25 @@ class Run:
         self.trainer.strategy.barrier()
 
     def _start_files(self) -> None:
-        folder, step = self.folder, -1
         if not self.resume:
             identity = {"fingerprint": self._fingerprint, "wandb_id": new_run_id()}
-            folder.write_json(folder.identity, identity)
-        elif folder.last.exists():
-            step = read_file(folder.last)["global_step"]
-            if 0 < self.trainer.max_steps < step:
-                raise InputError(
-                    f"The run is at step {step:,}, past max_steps={self.trainer.max_steps:,}."
-                )
-        folder.test.unlink(missing_ok=True)  # It judged weights that are about to change.
-        folder.write_config(self.config)
+            self.folder.write_json(self.folder.identity, identity)
+        if not self.folder.last.exists():
+            self._begin_at(-1)
+
+    def _on_load(self, trainer: Trainer, module: BaseGAN, checkpoint: dict[str, Any]) -> None:
+        """The module has accepted the checkpoint by now, so a refused resume changes no file."""
+        if trainer.is_global_zero:
+            self._begin_at(checkpoint["global_step"])
+
+    def _begin_at(self, step: int) -> None:
+        self.folder.test.unlink(missing_ok=True)  # It judged weights that are about to change.
+        self.folder.write_config(self.config)
         self._csv.start_at(step)
+
+    def _on_save(self, trainer: Trainer, module: BaseGAN, checkpoint: dict[str, Any]) -> None:
+        """Note the data in each checkpoint, so that it can be tested with nothing else."""
+        checkpoint[RECORD_KEY] = {"data": self.config["data"], "fingerprint": self._fingerprint}
 
     def _start_wandb(self, stack: ExitStack) -> None:
         loggers, mode = self.trainer.loggers, self.config["wandb"]

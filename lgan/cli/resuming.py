@@ -1,0 +1,65 @@
+"""Which options may differ from a run's config when it resumes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lgan.cli.arguments import Arguments
+from lgan.cli.lightning import CommandLine
+from lgan.errors import InputError
+from lgan.model.storage import read_file
+from lgan.modules import BaseGAN
+from lgan.modules.saving import ADJUSTABLE_PARTICLES
+from lgan.runs.folder import RunFolder
+
+# The fingerprint guards data.path, and the module says which of its own options may change.
+FREE_ON_RESUME = (
+    "trainer.max_steps",
+    "trainer.max_time",
+    "trainer.devices",
+    "trainer.num_nodes",
+    "trainer.accelerator",
+    "trainer.strategy",
+    "trainer.log_every_n_steps",
+    "trainer.enable_progress_bar",
+    "data.path",
+    "wandb",
+)
+
+
+def check_resume(folder: RunFolder, line: CommandLine, module: BaseGAN) -> None:
+    """Refuse each changed option that shaped the checkpoint, or that would have no effect."""
+    if line.config.run_dir and Path(line.config.run_dir).resolve() != folder.path.resolve():
+        raise InputError("A run resumes in its own folder. Copy the folder, and resume the copy.")
+    adjustable = [f"model.{name}" for name in module.adjustable]
+    adjustable += [f"particles.{name}" for name in ADJUSTABLE_PARTICLES]
+    saved = CommandLine("fit", Arguments(configs=[folder.read_config()])).dump()
+    for key, before, after in _changes(saved, line.dump()):
+        if key in adjustable:
+            if _stays_finished(folder, line.config.trainer.max_steps):
+                raise InputError(
+                    f"The run has finished, so {key} would have no effect. "
+                    "Give it more steps with --trainer.max_steps."
+                )
+        elif key not in FREE_ON_RESUME or (key == "trainer.max_steps" and after < 0):
+            raise InputError(
+                f"{key} can't change from {before} to {after} on resume. "
+                f"Start a new run with it: lgan fit --config {folder.config}."
+            )
+
+
+def _stays_finished(folder: RunFolder, max_steps: int) -> bool:
+    if not folder.last.exists():
+        return False
+    checkpoint = read_file(folder.last)
+    finished = checkpoint["lgan_training"]["course"]["finished"]
+    return finished and max_steps <= checkpoint["global_step"]
+
+
+def _changes(before: Any, after: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            inner = key if name == "init_args" else f"{key}.{name}".lstrip(".")
+            yield from _changes(before.get(name), after.get(name), inner)
+    elif before != after:
+        yield key, before, after
