@@ -72,8 +72,8 @@ def build_trainer(options: dict[str, Any], *more: Callback | None) -> Trainer:
     if options.get("accelerator", "auto") == "auto":
         # Lightning would also pick Apple's MPS, which lacks the float64 that encodings use.
         options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
-    if TorchElasticEnvironment.detect() and options["devices"] == 1:
-        # With one device, each of torchrun's processes would train alone.
+    if TorchElasticEnvironment.detect() and str(options["devices"]).isdigit():
+        # torchrun has settled the count. Told of one device, each process would train alone.
         local, world = (int(os.environ[name]) for name in ("LOCAL_WORLD_SIZE", "WORLD_SIZE"))
         options |= {"devices": local, "num_nodes": world // local}
     for limit in ("max_steps", "max_epochs"):
