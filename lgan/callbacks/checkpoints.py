@@ -59,7 +59,7 @@ class Checkpoints(Checkpoint):
         if not isinstance(pl_module, BaseGAN):
             raise InputError(f"Checkpoints needs an lgan module, not {type(pl_module).__name__}.")
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Any, pl_module: LightningModule) -> None:
         fresh = trainer.global_step == 0 and not trainer.fast_dev_run
         if fresh and trainer.strategy.broadcast(Path(self.last_model_path).exists()):
             raise InputError(
@@ -104,7 +104,7 @@ class Checkpoints(Checkpoint):
         self._next_poll = step + min(int(1e6 * POLL_SECONDS / slowest), MOST_STEPS_BETWEEN_POLLS)
         return stop, bool(any_late)
 
-    def _save(self, trainer: Trainer, module: BaseGAN) -> None:
+    def _save(self, trainer: Any, module: BaseGAN) -> None:
         if trainer.fast_dev_run or trainer.global_step == self._saved_step:
             return
         # In this order, a kill between the two can't leave best.ckpt behind last.ckpt's choice.

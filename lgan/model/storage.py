@@ -1,5 +1,6 @@
 """Reads and writes model files and checkpoints. Both keep the model under the key "lgan"."""
 
+import copy
 import io
 import pickle
 import zipfile
@@ -7,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from lgan.atomic import replacing
@@ -20,7 +22,7 @@ def write_file(contents: dict[str, Any], path: str | PathLike[str]) -> None:
     """Replace the file at `path` in one step, so that a failure leaves the old one whole."""
     # Given the file itself, torch would report a full disk as an "unexpected position".
     buffer = io.BytesIO()
-    torch.save(contents, buffer)
+    torch.save(_plain(contents), buffer)
     buffer.seek(0)
     if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
         raise InputError(
@@ -57,6 +59,19 @@ def read_file(path: str | PathLike[str]) -> dict[str, Any]:
             "Upgrade lgan."
         )
     return contents
+
+
+def _plain(value: Any) -> Any:
+    """Options often come from NumPy or pathlib, whose objects a safe load would refuse."""
+    if isinstance(value, dict):
+        copied = copy.copy(value)  # It keeps a state dict's layer versions.
+        copied.update({key: _plain(item) for key, item in value.items()})
+        return copied
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return str(value) if isinstance(value, Path) else value
 
 
 def _local(path: str | PathLike[str]) -> Path:

@@ -133,7 +133,7 @@ class BaseGAN(SavedModule):
 
     @property
     def is_logging(self) -> bool:
-        every = self.trainer.log_every_n_steps
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         return every > 0 and (self.global_step + 1) % every == 0
 
     def record(self, name: str, share: Tensor | float) -> None:

@@ -1,5 +1,7 @@
 """What lgan's modules make of a Trainer's options. Each one applies, or is refused."""
 
+from typing import Any
+
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
@@ -13,7 +15,7 @@ _LENGTH = "Held-out rows end training. For a fixed length, set max_steps."
 _VALIDATION = "The modules validate by themselves: see their validation_fraction."
 
 
-def check_trainer(trainer: Trainer, stage: str) -> None:
+def check_trainer(trainer: Any, stage: str) -> None:
     """Refuse what would be ignored, or would give wrong results."""
     if trainer.precision not in PRECISIONS:
         raise InputError(
@@ -45,7 +47,7 @@ def check_trainer(trainer: Trainer, stage: str) -> None:
         ),
         (
             "A weight-averaging callback",
-            any(isinstance(callback, averaging) for callback in trainer.callbacks),  # type: ignore[attr-defined]
+            any(isinstance(callback, averaging) for callback in trainer.callbacks),
             "The modules average their weights: see their settle option.",
         ),
     )

@@ -152,7 +152,12 @@ def refusals(folder):
         lambda: fit("wgan", changes={"batch_size": 1}),
         lambda: fit("wgan", [Checkpoints(folder / "file" / "checkpoints")]),
     )
-    return [str(pytest.raises(InputError, attempt).value) for attempt in attempts]
+    messages = []
+    for attempt in attempts:
+        with pytest.raises(InputError) as error:
+            attempt()
+        messages.append(str(error.value))
+    return messages
 
 
 def test_every_rank_raises_the_same_refusal(tmp_path):

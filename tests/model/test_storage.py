@@ -162,6 +162,13 @@ def test_a_users_own_networks_load_once_the_user_names_their_class(tmp_path):
             load(path, module=named)
 
 
+def test_options_from_numpy_are_saved_as_plain_numbers(tmp_path):
+    module = SinkhornGAN(batch_size=8, eps=np.float64(1), widths=[np.int64(4)])
+    trainer_to(1).fit(module, data_for(SinkhornGAN))
+    module.trainer.save_checkpoint(tmp_path / "file")
+    assert SinkhornGAN.load_from_checkpoint(tmp_path / "file").hparams == module.hparams
+
+
 def test_a_model_file_is_no_checkpoint_and_a_url_no_file():
     with pytest.raises(InputError, match="no training state"):
         SinkhornGAN.load_from_checkpoint(MODEL)

@@ -1,0 +1,116 @@
+"""Two ranks against one: the time of a Sinkhorn step, and the solver's memory on each rank.
+
+Every rank has one thread, so it needs two idle cores.
+"""
+
+import logging
+import multiprocessing
+import os
+import socket
+import tempfile
+import time
+import warnings
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from common import Results, parser
+from lightning.pytorch import Callback, Trainer
+
+from lgan.callbacks import ParticleLatent
+from lgan.data import ArrayDataModule, Spiral
+from lgan.modules import SinkhornGAN
+from lgan.objectives.divergences import SinkhornObjective
+from lgan.transport.sharded import sharded_kernel
+
+WARM_STEPS = 2
+
+
+class Clock(Callback):
+    def __init__(self) -> None:
+        self.readings: list[tuple[float, float]] = []
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.readings.append((time.perf_counter(), time.process_time()))
+
+
+def solver_memory(module: SinkhornGAN, real: torch.Tensor) -> tuple[float, int, float]:
+    """The peak megabytes of one solve, its messages, and their megabytes."""
+    latent = module.model.latent
+    with torch.no_grad():
+        generated = module.model(latent.draw_stratified(len(real), module.random("benchmark")))
+    with torch.profiler.profile(profile_memory=True, record_shapes=True) as profile:
+        SinkhornObjective(None, sharded_kernel)(generated[:, 0].requires_grad_(), real, module.eps)
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    peak = max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    sent = [torch.Size(e.shapes()[0]).numel() for e in events if e.name().startswith("gloo:")]
+    return peak / 1e6, len(sent), 4 * sum(sent) / 1e6
+
+
+def run_rank(rank: int, ranks: int, batch: int, steps: int, folder: Path) -> None:
+    if ranks > 1:
+        os.environ.update(LOCAL_RANK=str(rank), GLOO_SOCKET_IFNAME=socket.if_nameindex()[0][1])
+        store = dist.FileStore(str(folder / "store"), ranks)
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
+    # More rows than a batch, so that every step solves all three terms.
+    data = ArrayDataModule(Spiral().sample(2 * batch))
+    module = SinkhornGAN(objective="sinkhorn", batch_size=batch, data_batch_size=batch)
+    clock = Clock()
+    Trainer(
+        accelerator="cpu",
+        devices=ranks,
+        max_steps=WARM_STEPS + steps + 1,
+        callbacks=[ParticleLatent(100), clock],
+        barebones=True,
+    ).fit(module, data)
+    wall, busy = (torch.tensor(clock.readings, dtype=torch.float64)[WARM_STEPS:].diff(dim=0)).mean(
+        0
+    )
+    figures = (1e3 * float(wall), 1e3 * float(busy), *solver_memory(module, data.train.x[:batch]))
+    torch.save(figures, folder / str(rank))
+
+
+def measure(ranks: int, batch: int, steps: int) -> dict[str, float]:
+    context = multiprocessing.get_context("fork")
+    with tempfile.TemporaryDirectory() as name:
+        processes = [
+            context.Process(target=run_rank, args=(rank, ranks, batch, steps, Path(name)))
+            for rank in range(ranks)
+        ]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join()
+        each = [torch.load(Path(name) / str(rank)) for rank in range(ranks)]
+    names = "step ms", "CPU ms a rank", "solver MB a rank", "messages a solve", "MB sent a solve"
+    return dict(zip(names, map(max, zip(*each, strict=True)), strict=True))
+
+
+def main() -> None:
+    arguments = parser(__doc__, data=False)
+    arguments.add_argument("--batch", type=int, default=4096)
+    arguments.add_argument("--steps", type=int, default=10)
+    options = arguments.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"  # Or Lightning picks a number for each rank.
+    torch.set_num_threads(1)
+    logging.disable(logging.INFO)
+    warnings.filterwarnings("ignore", ".*(LeafSpec|barebones)")
+    results = Results("distributed", options)
+    for ranks in (1, 2):
+        results.run(
+            lambda ranks=ranks: measure(ranks, options.batch, options.steps),
+            batch=options.batch,
+            ranks=ranks,
+        )
+    results.print_table()
+    rows = {row["ranks"]: row for row in results.rows() if row["batch"] == options.batch}
+    if len(rows) == 2:
+        speed = rows[1]["step ms"] / rows[2]["step ms"]
+        memory = rows[2]["solver MB a rank"] / rows[1]["solver MB a rank"]
+        print(f"Two ranks are {speed:.2f}x as fast, each with {memory:.0%} of the solver's memory.")
+
+
+if __name__ == "__main__":
+    main()
