@@ -156,9 +156,10 @@ def _try_size(folds: list[_Fold], size: int) -> _Trial:
     def judged(mixtures: list[Mixture], pooling: float, rounds: int) -> _Trial:
         pairs = zip(mixtures, folds, strict=True)
         scores = torch.cat([mixture.log_likelihoods(fold.held_out) for mixture, fold in pairs])
-        # The worst few are raised, so that one wild row can't choose the model.
-        floor = scores.quantile(0.002, interpolation="higher")
-        return _Trial(size, pooling, rounds, scores.clamp(min=floor))
+        # The worst are compressed, so that a few rows with rare values can't choose the model.
+        knee = scores.quantile(0.25)
+        tempered = scores.clamp(min=knee) - 2 * ((knee - scores).relu() / 2).log1p()
+        return _Trial(size, pooling, rounds, tempered)
 
     moments = [_k_means_moments(fold.train, fold.seeds[:size]) for fold in folds]
     dim = folds[0].train.shape[1]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import torch
 from lightning.pytorch import LightningModule
@@ -22,6 +22,14 @@ from lgan.randomness import random_stream, stream_seed
 LatentKind = Literal["gaussian", "uniform"]
 MOST_HELD_OUT = 2_000
 FEWEST_HELD_OUT = 3
+
+
+class Group(NamedTuple):
+    """What one optimiser moves, and how."""
+
+    parameters: list[nn.Parameter]
+    rate: float
+    weight_decay: float = 0.0
 
 
 def check_choice(name: str, value: object, choices: Any) -> None:
@@ -74,13 +82,13 @@ class BuiltModule(LightningModule):
         """Build all networks. It has no data, since loading a checkpoint calls it too."""
         raise NotImplementedError
 
-    def parameter_groups(self) -> dict[str, tuple[list[nn.Parameter], float]]:
-        """The parameters and learning rate of each optimiser."""
+    def parameter_groups(self) -> dict[str, Group]:
+        """One group for each optimiser, by name."""
         particles = list(self.model.latent.parameters())
         rest = [p for name, p in self.model.named_parameters() if not name.startswith("latent.")]
         rate = DATA_START_RATE if self.facts.get("from_data") else RANDOM_START_RATE
         rate = (self.particle_plan and self.particle_plan.lr) or rate
-        return {"generator": (rest, self.hparams.lr), "particles": (particles, rate)}
+        return {"generator": Group(rest, self.hparams.lr), "particles": Group(particles, rate)}
 
     # Building
 
@@ -157,17 +165,15 @@ class BuiltModule(LightningModule):
         self.model.load_state_dict(contents["weights"])
 
     def _adopt_encodings(self) -> None:
+        x, y = self.model.x_encoding, self.model.y_encoding
         self.data.adopt_encodings(
-            *(
-                e and restore_encoding(e.describe())
-                for e in (self.model.x_encoding, self.model.y_encoding)
-            )
+            restore_encoding(x.describe()), y and restore_encoding(y.describe())
         )
 
     def configure_optimizers(self) -> list[Optimizer]:
         self._optimizers: dict[str, Optimizer] = {}
         self._rates: dict[str, float] = {}
-        for name, (parameters, rate) in self.parameter_groups().items():
+        for name, (parameters, rate, decay) in self.parameter_groups().items():
             if not parameters:
                 continue
             plain = (
@@ -176,7 +182,9 @@ class BuiltModule(LightningModule):
             self._optimizers[name] = (
                 torch.optim.SGD(parameters, rate)
                 if plain
-                else torch.optim.Adam(parameters, rate, betas=self.adam_betas, fused=True)
+                else torch.optim.AdamW(
+                    parameters, rate, self.adam_betas, weight_decay=decay, fused=True
+                )
             )
             self._rates[name] = rate
         return list(self._optimizers.values())

@@ -13,6 +13,7 @@ from lgan.errors import InputError
 from lgan.latents import ConditionalParticles, Draws, Latent
 from lgan.model import Model
 from lgan.modules.base import BaseGAN
+from lgan.modules.building import Group
 from lgan.modules.likelihood import LARGEST_DIM, LikelihoodStart, Split, conditional_particles
 from lgan.modules.stages import Stage, errors_worse
 from lgan.nets import ConditionalGenerator, LinearTrend
@@ -128,13 +129,10 @@ class ConditionalGAN(BaseGAN):
     def detrended_networks(self) -> list[nn.Module]:
         return [self.model.generator]
 
-    def parameter_groups(self) -> dict[str, tuple[list[nn.Parameter], float]]:
+    def parameter_groups(self) -> dict[str, Group]:
         groups = super().parameter_groups()
-        if self.facts["from_data"] and self.likelihood.simulator is not None:
-            groups["simulator"] = (
-                list(self.likelihood.simulator.parameters()),
-                groups["particles"][1],
-            )
+        if self.facts["from_data"]:
+            groups |= self.likelihood.parameter_groups(self)
         return groups
 
     # Training

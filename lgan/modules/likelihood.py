@@ -16,6 +16,7 @@ from lgan.data import Rows
 from lgan.latents.base import Draws
 from lgan.latents.calibration import calibrate, held_out_scores
 from lgan.latents.conditional import Components, ConditionalParticles
+from lgan.modules.building import Group
 from lgan.modules.stages import Stage
 from lgan.nets import LinearTrend
 
@@ -33,6 +34,7 @@ OUTPUTS = 360
 FRESH_ROWS = 100_000
 # Stand-in rows take x from the data, moved by this share of its spread.
 JITTER = 0.1
+RATE, WEIGHT_DECAY = 4e-3, 0.05
 
 
 class Split(NamedTuple):
@@ -94,7 +96,7 @@ class LikelihoodStart(nn.Module):
         self.trend = LinearTrend(y_dim, x_dim)
         self.simulator: ConditionalParticles | None = None
         if not fresh and y_dim <= LARGEST_SIMULATED_DIM:
-            count = min(_particle_count(y_dim, rows), 16)
+            count = max(2, _particle_count(y_dim, rows) // 2)
             changes = {
                 "dim": y_dim,
                 "y_dim": x_dim,
@@ -106,6 +108,15 @@ class LikelihoodStart(nn.Module):
     def fit_trend(self, x: Tensor, y: Tensor) -> None:
         if self.simulator is not None:
             self.trend.fit(y, x)
+
+    def parameter_groups(self, module: "ConditionalGAN") -> dict[str, Group]:
+        rate = (module.particle_plan and module.particle_plan.lr) or RATE
+        networks = {"particles": module.model.latent, "simulator": self.simulator}
+        return {
+            name: Group(list(network.parameters()), rate, WEIGHT_DECAY)
+            for name, network in networks.items()
+            if network is not None
+        }
 
     def stages(self, module: "ConditionalGAN", split: Split) -> list[Stage]:
         particles = module.model.latent

@@ -14,8 +14,9 @@ from lgan.latents.mixture import FEWEST_ROWS, Mixture, responsibilities
 # A row is dealt to a particle several times, which keeps the borders between them soft.
 MOST_DEALS = 8
 DEALT_ENTRIES = 200_000
-# No direction of a neighbourhood is stretched as if it held less than this share of its variance.
-THINNEST = 0.003
+# No direction is stretched as if it held less than this share of the variance, times dim ** 1.5:
+# in more dimensions, more of what looks thin is estimation error.
+THINNEST = 1e-4
 
 
 def couple(mixture: Mixture, points: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -38,7 +39,7 @@ class Frames:
 
     def __init__(self, axes: Tensor, embedding_axes: Tensor) -> None:
         variances = axes.square().sum(-1)[:, None]
-        floor = THINNEST * variances.sum(-1, keepdim=True)
+        floor = THINNEST * axes.shape[1] ** 1.5 * variances.sum(-1, keepdim=True)
         size = (variances / (variances + floor)).sum(-1, keepdim=True).sqrt()
         self._directions, self._embedding = axes / variances.mT.sqrt(), embedding_axes
         # Directions outside the embedding count as the thinnest.

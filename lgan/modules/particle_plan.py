@@ -10,7 +10,8 @@ from lgan.latents import FixedLatent, Particles
 
 RANDOM_PARTICLES = 100
 RANDOM_START_RATE = 3e-2
-DATA_START_RATE = 3e-3
+# Particles from the data start close to their best places, and mostly overfit if they move fast.
+DATA_START_RATE = 5e-4
 
 
 @dataclass(frozen=True)

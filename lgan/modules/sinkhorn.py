@@ -20,14 +20,15 @@ from lgan.modules.particle_plan import ParticlePlan
 from lgan.modules.stages import Stage
 from lgan.nets.mlp import MLPGenerator, activations_per_layer
 from lgan.objectives.divergences import GeomlossObjective, SinkhornObjective, local_divergence
-from lgan.objectives.scores import energy_score
+from lgan.objectives.scores import kernel_score
 from lgan.transport.sharded import sharded_kernel
 
 Objective = Literal["auto", "local", "sinkhorn", "geomloss", "energy", "gaussian", "laplacian"]
 Parts = tuple[Callable[[int], Tensor], Callable[[Rows], None], Callable[[], Tensor]]
 LOCAL_EPS = 0.3
 GLOBAL_EPS = 0.003
-SCORED_DRAWS = 32
+SCORED_DRAWS = 64
+SCORE_BANDWIDTH = 0.1  # In a neighbourhood's frame, where its variance is 1.
 
 
 class SinkhornGAN(BaseGAN):
@@ -172,7 +173,7 @@ class SinkhornGAN(BaseGAN):
                 train,
                 scores if held_out else None,
                 # The score is blind to detail finer than its noise, which more steps do improve.
-                leniency=1.0,
+                leniency=2.0,
                 patience=8 if self.facts["from_data"] else 20,
             )
         ]
@@ -250,8 +251,10 @@ class SinkhornGAN(BaseGAN):
 
             def score(chosen: Tensor, normals: Tensor, x: Tensor) -> Tensor:
                 errors = self.model.generate(latent.around(chosen, normals)) - x[:, None]
-                return energy_score(frames(errors, chosen), torch.zeros_like(x))
+                return kernel_score(frames(errors, chosen), torch.zeros_like(x), SCORE_BANDWIDTH)
 
-            return torch.cat(list(map(score, chosen.split(128), normals.split(128), real.split(128))))
+            return torch.cat(
+                list(map(score, chosen.split(128), normals.split(128), real.split(128)))
+            )
 
         return rows, train, scores

@@ -119,7 +119,7 @@ class StageRun:
         return keep
 
     def _shorten(self, done: int) -> None:
-        patience = max(self.stage.patience * self.stage.check_every, self.milestone_at // 2)
+        patience = max(self.stage.patience * self.stage.check_every, self.milestone_at)
         if self.misses >= self.stage.patience // 2:  # Overfitting: more steps only do harm.
             self.length = done
         elif done - self.milestone_at >= patience:  # A plateau: start the decay now.

@@ -13,11 +13,13 @@ from lgan.errors import InputError
 from lgan.latents import Latent
 from lgan.model import Model
 from lgan.modules.base import LatentKind, check_choice
+from lgan.modules.building import Group
 from lgan.modules.conditional import ConditionalGAN
 from lgan.modules.stages import Stage
 from lgan.nets import ConditionalCritic, LipschitzCritic, apply_to_draws
 from lgan.objectives.penalties import slope_penalty, slopes
 
+WD = [0.0, 0.0]
 Constraint = Literal["one_sided", "two_sided", "architecture"]
 
 
@@ -53,7 +55,7 @@ class ConditionalWGAN(ConditionalGAN):
     def __init__(
         self,
         constraint: Constraint = "one_sided",
-        penalty: float = 0.3,
+        penalty: float = 0.1,
         y_penalty: float = 0.0,
         pairs: bool = True,
         score_weight: float = 0.0,
@@ -117,9 +119,13 @@ class ConditionalWGAN(ConditionalGAN):
     def detrended_networks(self) -> list[nn.Module]:
         return [self.model.generator, self.critic]
 
-    def parameter_groups(self) -> dict[str, tuple[list[nn.Parameter], float]]:
-        critic = list(self._critic_parts().parameters()), self.hparams.critic_lr
-        return super().parameter_groups() | {"critic": critic}
+    def parameter_groups(self) -> dict[str, Group]:
+        groups = super().parameter_groups()
+        groups["critic"] = Group(
+            list(self._critic_parts().parameters()), self.hparams.critic_lr, WD[0]
+        )
+        groups["generator"] = groups["generator"]._replace(weight_decay=WD[1])
+        return groups
 
     def criticise(self, x: Tensor, y: Tensor) -> Tensor:
         """The critic's values (rows, count) for x (rows, count, *critic_shape)."""

@@ -107,4 +107,4 @@ class ConditionalCritic(DetrendedCritic):
         self, x_dim: int, y_dim: int, copies: int = 1, width: int = 64, depth: int = 3
     ) -> None:
         super().__init__(x_dim, y_dim)
-        self.net = ModulatedMLP(copies * x_dim, y_dim, 1, width, depth, torch.relu, 4.0)
+        self.net = ModulatedMLP(copies * x_dim, y_dim, 1, width, depth, nn.functional.silu, 4.0)

@@ -30,12 +30,6 @@ def kernel_score(samples: Tensor, truth: Tensor, bandwidth: Tensor | float) -> T
     return to_truth.log1p().mean(1) - between.log1p().mean(1) / 2
 
 
-def energy_score(samples: Tensor, truth: Tensor) -> Tensor:
-    """The score of each row under the Euclidean distance. It is not for differentiating."""
-    to_truth, between = _squared_distances(samples, truth)
-    return to_truth.sqrt().mean(1) - between.sqrt().mean(1) / 2
-
-
 def finest_scale(x: Tensor, y: Tensor) -> float:
     """The finest detail that the rows show of p(x | y), for the kernel score's bandwidth.
 

@@ -30,6 +30,9 @@ class Kernel(Protocol):
     def transpose(self, rows: Tensor) -> Tensor:
         """K^T u, for each vector u on the rows."""
 
+    def round_trip(self, columns: Tensor, row_weights: Tensor) -> Tensor:
+        """K^T diag(row_weights) K v. It needs no rows but its own, so ranks send one message."""
+
     def gram(self, row_scale: Tensor, basis: Tensor | None) -> Tensor:
         """M M^T for M = basis K^T diag(row_scale). No basis stands for the identity."""
 
@@ -90,6 +93,9 @@ class DenseKernel:
     def transpose(self, rows: Tensor) -> Tensor:
         return torch.bmm(rows, self._matrix)
 
+    def round_trip(self, columns: Tensor, row_weights: Tensor) -> Tensor:
+        return self.transpose(self.apply(columns) * row_weights)
+
     def gram(self, row_scale: Tensor, basis: Tensor | None) -> Tensor:
         return _gram(self._matrix, row_scale, basis)
 
@@ -127,6 +133,12 @@ class StreamedKernel:
         result = rows.new_zeros(*rows.shape[:2], self._y.shape[1])
         for part, tile in self._tiles():
             result.baddbmm_(rows[..., part], tile)
+        return result
+
+    def round_trip(self, columns: Tensor, row_weights: Tensor) -> Tensor:
+        result = torch.zeros_like(columns)
+        for rows, tile in self._tiles():
+            result.baddbmm_(torch.bmm(columns, tile.mT) * row_weights[..., rows], tile)
         return result
 
     def gram(self, row_scale: Tensor, basis: Tensor | None) -> Tensor:

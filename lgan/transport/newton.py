@@ -79,7 +79,7 @@ class NewtonSystem:
             alignment = dot(remainder, smoothed)
             direction = torch.addcmul(smoothed, alignment / previous, direction)
             previous = alignment.clamp(min=tiny)
-            coupled = self._kernel.transpose(self._kernel.apply(direction * scaling) * row_weights)
+            coupled = self._kernel.round_trip(direction * scaling, row_weights)
             curved = torch.addcmul(diagonal * direction, scaling, coupled, value=-1)
             length = alignment / dot(direction, curved).clamp(min=tiny)
             step = torch.addcmul(step, length, direction)

@@ -30,6 +30,9 @@ class ShardedKernel:
     def transpose(self, rows: Tensor) -> Tensor:
         return _summed(self._local.transpose(rows[..., self._rows]))
 
+    def round_trip(self, columns: Tensor, row_weights: Tensor) -> Tensor:
+        return _summed(self._local.round_trip(columns, row_weights[..., self._rows]))
+
     def gram(self, row_scale: Tensor, basis: Tensor | None) -> Tensor:
         return _summed(self._local.gram(row_scale[..., self._rows], basis))
 
