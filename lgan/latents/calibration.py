@@ -27,14 +27,14 @@ def _widened(truth: Tensor, amount: float) -> Tensor:
     return torch.cat([truth.new_tensor([0.0, 0.0, 1.0, -1.0]), levels])
 
 
-def held_out_scores(components: Components, truth: Tensor) -> Tensor:
-    """Each row's negative log-likelihood, under the best of a few rough calibrations.
+def held_out_scores(components: Components, truth: Tensor, to_calibrate: bool) -> Tensor:
+    """Each row's negative log-likelihood, under the best rough calibration if one is to come.
 
     Networks grow overconfident long before their means stop improving. Calibration undoes that, so
     it must not be what stops their training.
     """
     pooled = components.pooled(truth.new_zeros(()))
-    options = [None, *(_widened(truth, amount) for amount in (0.0, 0.3, 0.6))]
+    options = [None, *(_widened(truth, amount) for amount in (0.0, 0.3, 0.6) if to_calibrate)]
     scores = [_robust(pooled.log_density(truth, option), truth) for option in options]
     return min(scores, key=lambda score: float(score.mean()))
 

@@ -90,7 +90,9 @@ class ConditionalParticles(Latent):
         )
         self.count, self.folds, self.members = count, folds, folds * repeats
         self.sizes = [1, dim, dim, dim * (dim - 1) // 2]
-        self.net = GatedEnsemble(self.members, y_dim, count * sum(self.sizes), width, depth, 0.0)
+        self.net = GatedEnsemble(
+            self.members, 2 * y_dim, count * sum(self.sizes), width, depth, 0.0
+        )
         # The start is close to a standard Gaussian, with just enough spread to break the symmetry.
         positions = self.net.last.bias.data.view(self.members, -1, count)[:, 1 : 1 + dim]
         nn.init.normal_(positions, std=0.4 / math.sqrt(dim))
@@ -99,7 +101,8 @@ class ConditionalParticles(Latent):
 
     def components(self, y: Tensor) -> Components:
         """Each member's particles, for its own conditions (members, rows, y_dim)."""
-        outputs = self.net(y).unflatten(-1, (-1, self.count))
+        # The second view of y resolves its small values, which heavy tails would swamp.
+        outputs = self.net(torch.cat([y / 2, 1.5 * y.asinh()], -1)).unflatten(-1, (-1, self.count))
         logits, means, scales, couplings = outputs.split(self.sizes, dim=-2)
         log_scales = LARGEST_LOG_SCALE * torch.tanh(scales / LARGEST_LOG_SCALE)
         return Components(logits.log_softmax(-1), means, log_scales, couplings)

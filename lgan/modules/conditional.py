@@ -164,7 +164,7 @@ class ConditionalGAN(BaseGAN):
         )
         if from_data:
             # The particles are already a good model, so the generator must prove that it helps.
-            stage.leniency, stage.patience, stage.steps = -1.5, 4, min(stage.steps, 4_000)
+            stage.leniency, stage.patience, stage.steps = -3.0, 4, min(stage.steps, 4_000)
         elif scores is not None:
             stage.finish = lambda: self._choose_temperature(scores)
         return [*earlier, stage]

@@ -33,8 +33,8 @@ OUTPUTS = 360
 # How many rows a simulator that is called at every step counts as.
 FRESH_ROWS = 100_000
 # Stand-in rows take x from the data, moved by this share of its spread.
-JITTER = 0.1
-RATE, WEIGHT_DECAY = 4e-3, 0.05
+JITTER = 0.07
+RATE, WEIGHT_DECAY = 3e-3, 0.01
 
 
 class Split(NamedTuple):
@@ -123,6 +123,7 @@ class LikelihoodStart(nn.Module):
         assert isinstance(particles, ConditionalParticles)
         forward = _Direction(module, split, particles, module.model.generator.trend, "particles")
         stages = [forward.stage("particles", min(2_500 + self.rows // 2, 30_000))]
+        stages[0].share = 4.0
         if self.simulator is None or not split.held_out:
             stages[0].finish = forward.calibrate
             return stages
@@ -137,10 +138,10 @@ class LikelihoodStart(nn.Module):
             x = batch.x + JITTER * spread.view(module.x_shape) * module.placed(noise)
             x = share(module.model.x_encoding.constrain(x)).flatten(2).transpose(0, 1)
             draws = reverse.particles.draw(size, members, module.random("stand-in"))
-            forward.descend(x, reverse.sample(x, Draws(*map(share, draws))), size)
+            forward.descend(x, reverse.sample(x, Draws(*map(share, draws))), size, by_spread=False)
 
         refit = forward.stage("particles_on_stand_in", min(1_000 + 4 * self.rows, 40_000))
-        refit.train, refit.finish = train_on_stand_in, forward.calibrate
+        refit.train, refit.finish, refit.share = train_on_stand_in, forward.calibrate, 2.0
         return [*stages, reverse.stage("stand_in", min(500 + self.rows, 15_000)), refit]
 
 
@@ -176,23 +177,23 @@ class _Direction:
                 self.module.ranks.share(part).transpose(0, 1)
                 for part in self._oriented(batch.x, batch.y)
             )
-            self.descend(*own, size)
+            self.descend(*own, size, by_spread=self.name == "particles")
 
         def scores() -> Tensor:
-            return held_out_scores(*self._held_out())
+            return held_out_scores(*self._held_out(), to_calibrate=self.name == "particles")
 
         return Stage(
             name, steps, self.particles, rows, train, scores if self.split.held_out else None
         )
 
-    def descend(self, target: Tensor, given: Tensor, size: int) -> None:
+    def descend(self, target: Tensor, given: Tensor, size: int, by_spread: bool) -> None:
         """One update on this rank's rows (members, rows, ...) of `size` in all."""
         components = self.particles.components(given)
         losses = -components.log_density(self.trend.remove(target, given))
-        # Weighting each row by its predicted spread stops the likelihood from giving up on noisy
+        # On few rows, weighting by the predicted spread stops the likelihood from giving up on noisy
         # rows (Seitzer et al., 2022). The weight depends on the condition alone, so it adds no bias.
         spreads = components.log_weights.exp() * components.log_scales.mean(-2, keepdim=True)
-        weights = spreads.detach().sum((-1, -2)).exp()
+        weights = (by_spread * spreads.detach().sum((-1, -2))).exp()
         shares = weights / self.module.ranks.total(weights.sum(1, keepdim=True))
         self.module.descend((shares * losses).sum() / len(losses), self.name, clip=1.0)
         self.module.record("negative_log_likelihood", losses.detach().mean(0).sum() / size)

@@ -13,7 +13,7 @@ from lgan.data import Rows
 
 WARMUP_STEPS = 50
 # The share of a stage's steps, at its end, over which the learning rate falls to zero.
-DECAY_SHARE = 1 / 3
+DECAY_SHARE = 0.5
 LONGEST_AVERAGE = 200
 
 
@@ -30,6 +30,7 @@ class Stage:
         leniency: How many standard errors worse than the best the kept weights may score. Above 0
             it favours later weights, and below 0 it demands proof of a gain.
         patience: How many checks may pass with no clear gain before the stage winds down.
+        share: Its part of a set number of steps, relative to the other stages.
         finish: Runs at the end, on the chosen weights.
     """
 
@@ -42,6 +43,7 @@ class Stage:
     leniency: float = 0.0
     patience: int = 8
     check_every: int = 100
+    share: float = 1.0
     finish: Callable[[], None] = lambda: None
 
 
@@ -119,7 +121,7 @@ class StageRun:
         return keep
 
     def _shorten(self, done: int) -> None:
-        patience = max(self.stage.patience * self.stage.check_every, self.milestone_at)
+        patience = max(self.stage.patience * self.stage.check_every, 2 * self.milestone_at)
         if self.misses >= self.stage.patience // 2:  # Overfitting: more steps only do harm.
             self.length = done
         elif done - self.milestone_at >= patience:  # A plateau: start the decay now.
@@ -167,7 +169,7 @@ class Course:
         self.index, stage = index, self.stages[index]
         length = stage.steps
         if self.total_steps is not None:
-            share = stage.steps / sum(later.steps for later in self.stages[index:])
+            share = stage.share / sum(later.share for later in self.stages[index:])
             length = max(1, round((self.total_steps - step) * share))
         self.run = StageRun(stage, step, length, self.total_steps is None, self.settle)
         # The starting weights compete too, unless the user asked for a set amount of training.

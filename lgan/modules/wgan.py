@@ -19,7 +19,8 @@ from lgan.modules.stages import Stage
 from lgan.nets import ConditionalCritic, LipschitzCritic, apply_to_draws
 from lgan.objectives.penalties import slope_penalty, slopes
 
-WD = [0.0, 0.0]
+# Without it both networks fit the noise of single rows, which the critic's freedom in y allows.
+WEIGHT_DECAY = 0.2
 Constraint = Literal["one_sided", "two_sided", "architecture"]
 
 
@@ -122,9 +123,9 @@ class ConditionalWGAN(ConditionalGAN):
     def parameter_groups(self) -> dict[str, Group]:
         groups = super().parameter_groups()
         groups["critic"] = Group(
-            list(self._critic_parts().parameters()), self.hparams.critic_lr, WD[0]
+            list(self._critic_parts().parameters()), self.hparams.critic_lr, WEIGHT_DECAY
         )
-        groups["generator"] = groups["generator"]._replace(weight_decay=WD[1])
+        groups["generator"] = groups["generator"]._replace(weight_decay=WEIGHT_DECAY)
         return groups
 
     def criticise(self, x: Tensor, y: Tensor) -> Tensor:
@@ -187,19 +188,23 @@ class ConditionalWGAN(ConditionalGAN):
             # Both ends share their y, so the interpolation moves in x alone.
             between = torch.lerp(*contest.chunk(2, 1), self._uniforms(contest, f"{stream} mix"))
             in_y = bool(hparams.y_penalty) or self.is_logging
-            x_slope, y_slope = slopes(self.criticise, between, rows.y, in_y)
+            x_slope, y_slope = slopes(self.criticise, between, rows.y, in_y, 1 + hparams.pairs)
             if penalised:
                 two_sided = hparams.constraint == "two_sided"
                 excess = slope_penalty(x_slope, y_slope, hparams.y_penalty, two_sided)
                 loss = loss + hparams.penalty * excess.sum() / size
             if self.is_logging and y_slope is not None:
-                self._record_critic(distance, x_slope, y_slope)
+                self._record_critic(distance, contest, x_slope, y_slope)
         self.descend(loss, "critic")
 
-    def _record_critic(self, distance: Tensor, x_slope: Tensor, y_slope: Tensor) -> None:
+    def _record_critic(
+        self, distance: Tensor, contest: Tensor, x_slope: Tensor, y_slope: Tensor
+    ) -> None:
         size = self.hparams.batch_size
         self.record("slope_x", x_slope.sum() / size)
         self.record("slope_y", y_slope.sum() / size)
-        # A penalty lets the slope pass 1, and the gap grows in proportion.
+        # A penalty lets the slope pass 1, and the gap grows by the slope along the distance covered.
         constrained = torch.hypot(x_slope, self.hparams.y_penalty * y_slope)
-        self.record("w1", distance / (self.ranks.total(constrained.sum()) / size).clamp(min=1))
+        lengths = (contest[:, 0] - contest[:, 1]).flatten(1).norm(dim=1)
+        slope = self.ranks.total(lengths @ constrained) / self.ranks.total(lengths.sum())
+        self.record("w1", distance / slope.nan_to_num(1).clamp(min=1))

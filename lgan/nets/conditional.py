@@ -26,7 +26,7 @@ class ModulatedMLP(nn.Module):
     ) -> None:
         super().__init__()
         self.activation = activation
-        self.context = GatedEnsemble(1, y_dim, 2 * depth * width, width, depth - 1, last_gain=0.5)
+        self.context = GatedEnsemble(1, y_dim, 2 * depth * width, width, 1, last_gain=0.5)
         layers = [nn.Linear(width if i else inputs, width) for i in range(depth)]
         with torch.no_grad():
             for layer in layers:

@@ -7,15 +7,19 @@ from torch import Tensor
 
 
 def slopes(
-    critic: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor, in_y: bool
+    critic: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor, in_y: bool, copies: int = 1
 ) -> tuple[Tensor, Tensor | None]:
-    """The length of the critic's gradient in x for each row, and in y if asked. Differentiable."""
+    """The length of the critic's gradient in x for each row, and in y if asked. Differentiable.
+
+    For a critic on several `copies` of x it is the longest of their gradients. That is the norm dual
+    to the sum of their distances, under which W1 between pairs equals W1 between single samples.
+    """
     x, y = x.detach().requires_grad_(), y.detach().requires_grad_(in_y)
     gradients = torch.autograd.grad(
         critic(x, y).sum(), (x, y) if in_y else (x,), create_graph=True, materialize_grads=True
     )
-    lengths = [gradient.flatten(1).norm(dim=1) for gradient in gradients]
-    return lengths[0], lengths[1] if in_y else None
+    x_slope = gradients[0].reshape(len(x), copies, -1).norm(dim=2).amax(1)
+    return x_slope, gradients[1].flatten(1).norm(dim=1) if in_y else None
 
 
 def slope_penalty(

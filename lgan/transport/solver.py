@@ -28,6 +28,7 @@ LONGEST_STEP = 15.0
 FORCING = 0.2
 # A warm start that leaves more error than this is slower than annealing.
 WARM_ERROR = 0.3
+PATIENCE = 8
 
 
 class DualIterate:
@@ -120,18 +121,28 @@ def _newton_step(state: DualIterate, system: NewtonSystem, forcing: float) -> No
 
 
 def _solve_stage(
-    state: DualIterate, system: NewtonSystem, allowed: Callable[[], Tensor | float], limit: int
+    state: DualIterate,
+    system: NewtonSystem,
+    allowed: Callable[[], Tensor | float],
+    limit: int,
+    patience: int,
 ) -> bool:
-    """Iterate at one eps until the error is what `allowed` returns, or `limit` is reached."""
+    """Iterate at one eps until the error is what `allowed` returns.
+
+    It gives up at `limit` iterations in all, or when the error has not halved in `patience`.
+    """
     system.forget()
     previous, slow = math.inf, False
+    milestone, deadline = math.inf, limit
     while True:
         error = state.measure()
         worst = float(error.amax())
         excess = float((error / allowed()).amax()) if worst <= STAGE_ERROR else math.inf
         if excess <= 1:
             return True
-        if state.iterations >= limit or not math.isfinite(worst):
+        if worst < milestone / 2:
+            milestone, deadline = worst, min(limit, state.iterations + patience)
+        if state.iterations >= deadline or not math.isfinite(worst):
             return False
         state.iterations += 1
         state.advance((state.target / state.column_mass).log_() / (1 + state.softness))
@@ -153,21 +164,31 @@ def solve_dual(
 ) -> bool:
     """Solve at `eps`, from the column potential `start` or by annealing from `easy_eps`."""
     system = NewtonSystem(state.kernel, columns)
+    stages = max(0, round(math.log(max(easy_eps, eps) / eps, ANNEALING_FACTOR)))
+
+    def annealed(stages: int, stage_error: Tensor | float, patience: int) -> bool:
+        g, last = torch.zeros_like(state.b), None
+        for remaining in range(stages, 0, -1):
+            state.restart(g, eps * ANNEALING_FACTOR**remaining)
+            _solve_stage(state, system, lambda: stage_error, max_iterations, PATIENCE)
+            g = state.g
+            # Potentials are close to linear in eps, so two stages predict the next.
+            g, last = g if last is None else g + (g - last) / ANNEALING_FACTOR, g
+        state.restart(g, eps)
+        return _solve_stage(state, system, allowed, max_iterations, patience)
+
     if start is not None:
         state.restart(start, eps)
-        if float(state.measure().amax()) < WARM_ERROR:
-            return _solve_stage(state, system, allowed, max_iterations)
-    stages = max(0, round(math.log(max(easy_eps, eps) / eps, ANNEALING_FACTOR)))
-    g = torch.zeros_like(state.b)
-    last = None
-    for remaining in range(stages, 0, -1):
-        state.restart(g, eps * ANNEALING_FACTOR**remaining)
-        _solve_stage(state, system, lambda: STAGE_ERROR, max_iterations)
-        g = state.g
-        # Potentials are close to linear in eps, so two stages predict the next.
-        g, last = g if last is None else g + (g - last) / ANNEALING_FACTOR, g
-    state.restart(g, eps)
-    return _solve_stage(state, system, allowed, max_iterations)
+        close = float(state.measure().amax()) < WARM_ERROR
+        if close and _solve_stage(state, system, allowed, max_iterations, PATIENCE):
+            return True
+    if annealed(stages, STAGE_ERROR, PATIENCE):
+        return True
+    if state.iterations >= max_iterations:
+        return False
+    # A little mass that must cross a wide gap slips through loose stages, and then stalls the last
+    # one, where the gap is thousands of eps wide. Tight stages move it while that is easy.
+    return annealed(stages + 2, allowed().nan_to_num(1e-6).clamp(max=1e-3), max_iterations)
 
 
 def solve_symmetric(state: DualIterate, eps: float, max_iterations: int) -> bool:
