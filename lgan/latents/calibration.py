@@ -13,6 +13,9 @@ from lgan.latents.conditional import NO_CALIBRATION, Components
 # The least gain in log-likelihood, over all held-out rows, that is not put down to chance.
 LEAST_GAIN = 3.0
 STEPS = 80
+# Members of one fold differ by their starting weights alone, and all members by their rows too,
+# which no held-out row can measure. This factor allows for it. It was set on regression tables.
+DISAGREEMENT = 3.0
 
 
 def _robust(log_densities: Tensor, truth: Tensor) -> Tensor:
@@ -61,7 +64,7 @@ def calibrate(components: Components, truth: Tensor) -> Tensor:
 
 
 def _temperature(components: Components, calibration: Tensor) -> Tensor:
-    """The factor on the noise that carries a calibration from one fold's members to all members.
+    """The factor on the spread that carries a calibration from one fold's members to all members.
 
     The mean of a few members errs by their disagreement, and the calibration has counted that error
     in. The mean of all members doesn't have it, and yet shows more of the disagreement as spread.
@@ -70,8 +73,8 @@ def _temperature(components: Components, calibration: Tensor) -> Tensor:
     if repeats == 1 or folds == 1:
         return calibration.new_ones(())
     centres, weights = components.centres(), components.log_weights.exp()
-    widening = calibration[1:4].softmax(0) @ (2 * calibration[4:]).exp()
+    widening = (calibration[1:4].softmax(0) @ (2 * calibration[4:])).exp()
     variances = widening * (2 * components.log_scales).exp() + (components.means - centres) ** 2
     within = (weights * variances).sum(-1).mean(0)
-    surplus = centres.var(0)[..., 0] / repeats * (1 + (1 - calibration[0]) ** 2)
+    surplus = DISAGREEMENT * centres.var(0)[..., 0] / repeats * (1 + (1 - calibration[0]) ** 2)
     return (within / (within + surplus)).mean().sqrt()

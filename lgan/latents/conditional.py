@@ -114,12 +114,12 @@ class ConditionalParticles(Latent):
     def forward(self, draws: Draws, y: Tensor, fold: Tensor | None = None) -> Tensor:
         """Draw from the whole ensemble, or for each row from the members of its `fold`."""
         components = self.components(y.flatten(1).expand(self.members, -1, -1))
-        factors = self.calibration[4:].exp()
+        pull, factors = self.calibration[0], self.calibration[4:].exp()
         if fold is None:
-            factors = factors * self.temperature
+            pull, factors = 1 - (1 - pull) * self.temperature, factors * self.temperature
         else:
             rows = torch.arange(len(y), device=y.device)
             components = Components(*(part[:, fold, rows] for part in self.by_fold(components)))
         level = pick(self.calibration[1:4].softmax(0), draws.uniforms[..., 1])
         normals = draws.normals * factors[level, None]
-        return components.pooled(self.calibration[0]).sample(draws.uniforms[..., 0], normals)
+        return components.pooled(pull).sample(draws.uniforms[..., 0], normals)

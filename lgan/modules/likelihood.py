@@ -34,6 +34,9 @@ OUTPUTS = 360
 FRESH_ROWS = 100_000
 # Stand-in rows take x from the data, moved by this share of its spread.
 JITTER = 0.07
+# An early pull towards equal weights, for each particle. Without it most lose their weight for
+# good before they find a place. It fades out, so that it leaves no bias.
+KEEP_ALIVE, FADING_STEPS = 0.01, 2_000
 RATE, WEIGHT_DECAY = 3e-3, 0.01
 
 
@@ -177,7 +180,10 @@ class _Direction:
                 self.module.ranks.share(part).transpose(0, 1)
                 for part in self._oriented(batch.x, batch.y)
             )
-            self.descend(*own, size, by_spread=self.name == "particles")
+            run = self.module.course.run
+            faded = (self.module.global_step - run.start) / min(FADING_STEPS, run.length / 2)
+            pull = KEEP_ALIVE * self.particles.count * max(0.0, 1 - faded)
+            self.descend(next(own), next(own), size, self.name == "particles", pull)
 
         def scores() -> Tensor:
             return held_out_scores(*self._held_out(), to_calibrate=self.name == "particles")
@@ -186,7 +192,9 @@ class _Direction:
             name, steps, self.particles, rows, train, scores if self.split.held_out else None
         )
 
-    def descend(self, target: Tensor, given: Tensor, size: int, by_spread: bool) -> None:
+    def descend(
+        self, target: Tensor, given: Tensor, size: int, by_spread: bool, pull: float = 0.0
+    ) -> None:
         """One update on this rank's rows (members, rows, ...) of `size` in all."""
         components = self.particles.components(given)
         losses = -components.log_density(self.trend.remove(target, given))
@@ -195,7 +203,8 @@ class _Direction:
         spreads = components.log_weights.exp() * components.log_scales.mean(-2, keepdim=True)
         weights = (by_spread * spreads.detach().sum((-1, -2))).exp()
         shares = weights / self.module.ranks.total(weights.sum(1, keepdim=True))
-        self.module.descend((shares * losses).sum() / len(losses), self.name, clip=1.0)
+        penalised = losses - pull * components.log_weights.mean((-1, -2))
+        self.module.descend((shares * penalised).sum() / len(losses), self.name, clip=1.0)
         self.module.record("negative_log_likelihood", losses.detach().mean(0).sum() / size)
 
     @torch.no_grad()

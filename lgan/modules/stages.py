@@ -121,10 +121,12 @@ class StageRun:
         return keep
 
     def _shorten(self, done: int) -> None:
-        patience = max(self.stage.patience * self.stage.check_every, 2 * self.milestone_at)
-        if self.misses >= self.stage.patience // 2:  # Overfitting: more steps only do harm.
+        shortest = self.stage.patience * self.stage.check_every
+        # Overfitting: more steps only do harm. After long progress it takes long to be sure.
+        if self.misses * self.stage.check_every >= max(shortest, self.milestone_at) / 2:
             self.length = done
-        elif done - self.milestone_at >= patience:  # A plateau: start the decay now.
+        elif done - self.milestone_at >= max(shortest, 2 * self.milestone_at):
+            # A plateau: start the decay now.
             self.length = min(self.length, round(done / (1 - DECAY_SHARE)))
 
     def state_dict(self) -> dict[str, Any]:
