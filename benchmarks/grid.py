@@ -47,7 +47,7 @@ def with_lgan(grid: GaussianMixture, seeds: int, objective: Any = "auto") -> dic
 
 
 def with_particlegan(grid: GaussianMixture, name: str, limit: float) -> dict[str, float]:
-    """Its default recipe, or the one that it publishes for this grid, which is told the modes' sd."""
+    """Its default recipe, or the one that it publishes for this grid, which is told the sd."""
     from particlegan import GANTrainer, get_recipe, init
 
     settings = {"num_particles": 20_000, "z_dim": 2, "batch_size": 2048, "output_noise_std": 0.029}

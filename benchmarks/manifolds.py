@@ -1,6 +1,6 @@
 """Spiral, swiss roll and helix, from 1,000 points: the default model, its ablations and geomloss.
 
-W2^2 is exact, between 3,000 samples and a low-noise sample of the truth, over the training set's own.
+The ratio is exact W2^2 from 3,000 samples to the truth, over that from the training set.
 """
 
 import math

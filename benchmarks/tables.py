@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import common
-import numpy as np
 import ctgan
+import numpy as np
 import pandas as pd
 import torch
 from common import Results, boosted_c2st, parser, timed

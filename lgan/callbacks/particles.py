@@ -12,7 +12,7 @@ from lgan.modules.particle_plan import ParticlePlan
 class ParticleLatent(Callback):
     """Replaces the fixed latent by particles with Gaussian noise (Luise et al., Algorithm 1).
 
-    The module owns and saves the particles, so a checkpoint loads and resumes without this callback.
+    The module owns and saves the particles, so checkpoints load and resume without this callback.
 
     Args:
         count: The number of particles. By default held-out rows choose it, or it is 100 from a

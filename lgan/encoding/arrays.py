@@ -172,6 +172,9 @@ class ArrayEncoding(Encoding):
     def constrain(self, encoded: Tensor) -> Tensor:
         return self.numbers.constrain(encoded)
 
+    def walls(self) -> Tensor:
+        return torch.stack([wall.expand(self.shape).flatten() for wall in self.numbers.walls()])
+
     def decode(self, encoded: Tensor) -> Tensor:
         return self.numbers.decode(encoded).to(self._decoded_dtype)
 

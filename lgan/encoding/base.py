@@ -58,6 +58,10 @@ class Encoding(Constants, ABC):
     def constrain(self, encoded: Tensor) -> Tensor:
         """Bring generated rows inside the bounds, differentiably. Real rows are unchanged."""
 
+    def walls(self) -> Tensor:
+        """The encoded (low, high) bounds (2, size) that hold no atom, and so reflect."""
+        return torch.tensor([[-torch.inf], [torch.inf]]).repeat(1, torch.Size(self.shape).numel())
+
     @abstractmethod
     def decode(self, encoded: Tensor) -> Tensor:
         """Valid values in the user's units, in pure torch, for any leading dimensions."""

@@ -93,6 +93,10 @@ class NumberMap(Constants):
         mirror = torch.where(excess < 0, self.low_mirror, self.high_mirror).to(encoded.dtype)
         return (inside - mirror * excess).clamp(low, high)
 
+    def walls(self) -> Tensor:
+        low = self.encoded_low.where(self.low_mirror > 0, -math.inf)
+        return torch.stack([low, self.encoded_high.where(self.high_mirror > 0, math.inf)])
+
     def decode(self, encoded: Tensor) -> Tensor:
         """Valid float64 values."""
         encoded = self.constrain(encoded.float() if encoded.itemsize < 4 else encoded)

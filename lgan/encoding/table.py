@@ -125,6 +125,11 @@ class TableEncoding(Encoding):
         numbers, indicators = encoded.tensor_split([len(self._numeric)], dim=-1)
         return torch.cat([self.numbers.constrain(numbers), indicators], dim=-1)
 
+    def walls(self) -> Tensor:
+        walls = super().walls()
+        walls[:, : len(self._numeric)] = self.numbers.walls()
+        return walls
+
     def decode(self, encoded: Tensor) -> Tensor:
         """float64 (..., columns). Categories are positions in their `levels`; missing is NaN."""
         numbers = self.numbers.decode(encoded[..., : len(self._numeric)])

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from lgan.latents.base import Draws, Latent, pick
 from lgan.nets.gated import GatedEnsemble
+from lgan.nets.trend import LinearTrend
 
 LARGEST_LOG_SCALE = 7.0
-# How far members are pulled to their common mean, then logits and log-factors of three noise levels.
+# How far members are pulled to their common mean, then logits and log-factors of 3 noise levels.
 NO_CALIBRATION = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
@@ -54,6 +55,16 @@ class Components(NamedTuple):
         )
         return Components(*(part.movedim(0, -2).flatten(-2) for part in parts))
 
+    def within(self, walls: Tensor) -> "Components":
+        """Fade out the particles that lie beyond the (low, high) bounds `walls` (2, ..., dim).
+
+        No row lies there to pull them back, and a reflection would put them in a wrong place.
+        """
+        beyond = torch.maximum(walls[0, ..., None] - self.means, self.means - walls[1, ..., None])
+        depths = beyond.relu() * (-self.log_scales).exp()
+        fading = (depths * (depths + 1.6) / 2).sum(-2, keepdim=True)  # About -log 2 Phi(-depth).
+        return self._replace(log_weights=(self.log_weights - fading).log_softmax(-1))
+
     def sample(self, uniforms: Tensor, normals: Tensor) -> Tensor:
         """One z for each uniform (..., count) and its normals (..., count, dim)."""
         chosen = pick(self.log_weights[..., 0, :].exp(), uniforms).unsqueeze(-2)
@@ -81,6 +92,7 @@ class ConditionalParticles(Latent):
     """
 
     calibration: Tensor
+    walls: Tensor
 
     def __init__(
         self, dim: int, y_dim: int, count: int, folds: int, repeats: int, width: int, depth: int
@@ -97,6 +109,9 @@ class ConditionalParticles(Latent):
         positions = self.net.last.bias.data.view(self.members, -1, count)[:, 1 : 1 + dim]
         nn.init.normal_(positions, std=0.4 / math.sqrt(dim))
         positions -= positions.mean(-1, keepdim=True)
+        # z is the residual of this trend, and x has these bounds.
+        self.trend = LinearTrend(dim, y_dim)
+        self.register_buffer("walls", torch.tensor([[-torch.inf], [torch.inf]]).repeat(1, dim))
         self.register_buffer("calibration", torch.tensor(NO_CALIBRATION))
 
     def components(self, y: Tensor) -> Components:
@@ -122,4 +137,5 @@ class ConditionalParticles(Latent):
             components = Components(*(part[:, fold, rows] for part in self.by_fold(components)))
         level = pick(self.calibration[1:4].softmax(0), draws.uniforms[..., 1])
         normals = draws.normals * factors[level, None]
-        return components.pooled(pull).sample(draws.uniforms[..., 0], normals)
+        walls = self.trend.remove(self.walls[:, None], y.flatten(1))
+        return components.pooled(pull).within(walls).sample(draws.uniforms[..., 0], normals)

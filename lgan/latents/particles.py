@@ -94,4 +94,5 @@ class Particles(Latent):
 
     @torch.no_grad()
     def confine(self) -> None:
-        self.coordinates /= (self.positions.norm(dim=1, keepdim=True) / self.radius).clamp_(min=1)
+        excess = self.positions.norm(dim=1, keepdim=True) / self.radius
+        self.coordinates.div_(excess.clamp_(min=1))

@@ -119,7 +119,8 @@ class ConditionalGAN(BaseGAN):
             trend.fit(x[rest], y[rest])
         self.facts["bandwidth"] = finest_scale(x.flatten(1) - trend.mean(y.flatten(1)), y)
         self.facts["spread"] = float(trend.scale.square().mean().sqrt())
-        if self.facts["from_data"]:
+        if isinstance(latent := self.model.latent, ConditionalParticles):
+            latent.walls.copy_(self.model.x_encoding.walls())
             self.likelihood.fit_trend(x[rest], y[rest])
         if regress and self.model.condition_encoder is None:
             for network in self.detrended_networks():
@@ -127,7 +128,7 @@ class ConditionalGAN(BaseGAN):
                     own.load_state_dict(trend.state_dict())
 
     def detrended_networks(self) -> list[nn.Module]:
-        return [self.model.generator]
+        return [self.model.latent, self.model.generator]
 
     def parameter_groups(self) -> dict[str, Group]:
         groups = super().parameter_groups()

@@ -18,14 +18,13 @@ from lgan.latents.calibration import calibrate, held_out_scores
 from lgan.latents.conditional import Components, ConditionalParticles
 from lgan.modules.building import Group
 from lgan.modules.stages import Stage
-from lgan.nets import LinearTrend
 
 if TYPE_CHECKING:
     from lgan.modules.conditional import ConditionalGAN
 
 LARGEST_DIM = 64
 LARGEST_SIMULATED_DIM = 32
-# An ensemble has about this many rows for all its members together. It is small data that needs one.
+# Small data needs an ensemble most: its members have about this many rows in all.
 ENSEMBLE_ROWS = 16_000
 MOST_MEMBERS = 20
 # A member's outputs for one condition. Fewer particles fit in them as the dimension grows.
@@ -96,7 +95,6 @@ class LikelihoodStart(nn.Module):
         self.rows = FRESH_ROWS if fresh else rows
         config = particles.config
         x_dim, y_dim = config["dim"], config["y_dim"]
-        self.trend = LinearTrend(y_dim, x_dim)
         self.simulator: ConditionalParticles | None = None
         if not fresh and y_dim <= LARGEST_SIMULATED_DIM:
             count = max(2, _particle_count(y_dim, rows) // 2)
@@ -110,7 +108,7 @@ class LikelihoodStart(nn.Module):
 
     def fit_trend(self, x: Tensor, y: Tensor) -> None:
         if self.simulator is not None:
-            self.trend.fit(y, x)
+            self.simulator.trend.fit(y, x)
 
     def parameter_groups(self, module: "ConditionalGAN") -> dict[str, Group]:
         rate = (module.particle_plan and module.particle_plan.lr) or RATE
@@ -124,13 +122,13 @@ class LikelihoodStart(nn.Module):
     def stages(self, module: "ConditionalGAN", split: Split) -> list[Stage]:
         particles = module.model.latent
         assert isinstance(particles, ConditionalParticles)
-        forward = _Direction(module, split, particles, module.model.generator.trend, "particles")
+        forward = _Direction(module, split, particles, "particles")
         stages = [forward.stage("particles", min(2_500 + self.rows // 2, 30_000))]
         stages[0].share = 4.0
         if self.simulator is None or not split.held_out:
             stages[0].finish = forward.calibrate
             return stages
-        reverse = _Direction(module, split, self.simulator, self.trend, "simulator")
+        reverse = _Direction(module, split, self.simulator, "simulator")
         spread = module.placed(module.training_rows()[0].flatten(1).std(0))
 
         def train_on_stand_in(batch: Rows) -> None:
@@ -156,11 +154,10 @@ class _Direction:
         module: "ConditionalGAN",
         split: Split,
         particles: ConditionalParticles,
-        trend: LinearTrend,
         name: str,
     ) -> None:
         self.module, self.split, self.particles = module, split, particles
-        self.trend, self.name = trend, name
+        self.trend, self.name = particles.trend, name
 
     def _oriented(self, x: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor]:
         """(What the particles model, what they are given), flattened after two dimensions."""
@@ -198,8 +195,8 @@ class _Direction:
         """One update on this rank's rows (members, rows, ...) of `size` in all."""
         components = self.particles.components(given)
         losses = -components.log_density(self.trend.remove(target, given))
-        # On few rows, weighting by the predicted spread stops the likelihood from giving up on noisy
-        # rows (Seitzer et al., 2022). The weight depends on the condition alone, so it adds no bias.
+        # On few rows, weighting by the predicted spread stops the likelihood from giving up on
+        # noisy ones (Seitzer et al., 2022). The weight depends on y alone, so it adds no bias.
         spreads = components.log_weights.exp() * components.log_scales.mean(-2, keepdim=True)
         weights = (by_spread * spreads.detach().sum((-1, -2))).exp()
         shares = weights / self.module.ranks.total(weights.sum(1, keepdim=True))
@@ -215,7 +212,7 @@ class _Direction:
         return self.trend.restore(residual[:, :, 0], given)
 
     def _held_out(self) -> tuple[Components, Tensor]:
-        """Components (repeats, folds, rows, ...) for the rows that they never saw, and the truth."""
+        """Components (repeats, folds, rows, ...) for rows that they never saw, and the truth."""
         particles, folds = self.particles, self.split.folds(self.particles.folds)
         x, y = (self.module.placed(part[folds]) for part in self.module.training_rows())
         target, given = self._oriented(x, y)

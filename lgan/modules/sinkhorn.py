@@ -117,7 +117,7 @@ class SinkhornGAN(BaseGAN):
             objective = "local" if local and self.hparams.rho is None else "sinkhorn"
         if objective == "local" and not local:
             raise InputError(
-                'The objective "local" needs fixed rows, and a ParticleLatent that starts from them.'
+                'The objective "local" needs fixed rows, and particles that start from them.'
             )
         variance = float(embedding(x[:: max(1, len(x) // 10_000)]).square().sum(1).mean())
         self.facts |= {"from_data": from_data, "objective": objective, "variance": variance}

@@ -20,7 +20,7 @@ from lgan.nets import ConditionalCritic, LipschitzCritic, apply_to_draws
 from lgan.objectives.penalties import slope_penalty, slopes
 
 # Without it both networks fit the noise of single rows, which the critic's freedom in y allows.
-WEIGHT_DECAY = 0.2
+WEIGHT_DECAY = 0.1
 Constraint = Literal["one_sided", "two_sided", "architecture"]
 
 
@@ -56,7 +56,7 @@ class ConditionalWGAN(ConditionalGAN):
     def __init__(
         self,
         constraint: Constraint = "one_sided",
-        penalty: float = 0.1,
+        penalty: float = 0.2,
         y_penalty: float = 0.0,
         pairs: bool = True,
         score_weight: float = 0.0,
@@ -113,12 +113,11 @@ class ConditionalWGAN(ConditionalGAN):
         return model
 
     def _critic_parts(self) -> nn.Module:
-        return nn.ModuleList(
-            filter(lambda part: part is not None, (self.critic, self.critic_encoder))
-        )  # type: ignore[arg-type]
+        parts = self.critic, self.critic_encoder
+        return nn.ModuleList([part for part in parts if part is not None])
 
     def detrended_networks(self) -> list[nn.Module]:
-        return [self.model.generator, self.critic]
+        return [*super().detrended_networks(), self.critic]
 
     def parameter_groups(self) -> dict[str, Group]:
         groups = super().parameter_groups()
@@ -136,7 +135,7 @@ class ConditionalWGAN(ConditionalGAN):
     def generator_stage(self, **common: Any) -> Stage:
         common["rows"] = partial(common["rows"], batches=self.hparams.critic_steps + 1)
         # Adversarial training gets worse before it gets better, so it is given more patience.
-        return Stage("score", 8_000, train=self._train, patience=16, check_every=200, **common)
+        return Stage("score", 7_500, train=self._train, patience=30, check_every=200, **common)
 
     def _train(self, batch: Rows) -> None:
         for update in range(self.hparams.critic_steps):
@@ -186,7 +185,7 @@ class ConditionalWGAN(ConditionalGAN):
         penalised = hparams.constraint != "architecture"
         if penalised or self.is_logging:
             # Both ends share their y, so the interpolation moves in x alone.
-            between = torch.lerp(*contest.chunk(2, 1), self._uniforms(contest, f"{stream} mix"))
+            between = contest[:, :1].lerp(contest[:, 1:], self._uniforms(contest, f"{stream} mix"))
             in_y = bool(hparams.y_penalty) or self.is_logging
             x_slope, y_slope = slopes(self.criticise, between, rows.y, in_y, 1 + hparams.pairs)
             if penalised:
@@ -203,7 +202,7 @@ class ConditionalWGAN(ConditionalGAN):
         size = self.hparams.batch_size
         self.record("slope_x", x_slope.sum() / size)
         self.record("slope_y", y_slope.sum() / size)
-        # A penalty lets the slope pass 1, and the gap grows by the slope along the distance covered.
+        # A penalty lets the slope pass 1, and the gap grows by the slope along the way.
         constrained = torch.hypot(x_slope, self.hparams.y_penalty * y_slope)
         lengths = (contest[:, 0] - contest[:, 1]).flatten(1).norm(dim=1)
         slope = self.ranks.total(lengths @ constrained) / self.ranks.total(lengths.sum())

@@ -11,8 +11,8 @@ def slopes(
 ) -> tuple[Tensor, Tensor | None]:
     """The length of the critic's gradient in x for each row, and in y if asked. Differentiable.
 
-    For a critic on several `copies` of x it is the longest of their gradients. That is the norm dual
-    to the sum of their distances, under which W1 between pairs equals W1 between single samples.
+    For a critic on several `copies` of x it is the longest of their gradients. That norm is
+    dual to the sum of their distances, under which W1 between pairs is that between single samples.
     """
     x, y = x.detach().requires_grad_(), y.detach().requires_grad_(in_y)
     gradients = torch.autograd.grad(

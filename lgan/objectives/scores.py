@@ -9,7 +9,7 @@ SEARCHED_ROWS = 20_000
 
 
 def _squared_distances(samples: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
-    """From each sample (rows, count, ...) to the truth (rows, ...), and between distinct samples."""
+    """From each sample (rows, count, ...) to the truth (rows, ...), and between the samples."""
     # Measuring from the truth keeps the digits that the expanded square would lose.
     errors = samples.flatten(2) - truth.flatten(1)[:, None]
     products = errors @ errors.mT

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -102,7 +103,8 @@ def checked_clouds(
 @contextmanager
 def exact_arithmetic(device: torch.device) -> Iterator[None]:
     """No autograd, no autocast, and no TF32 or bfloat16 inside float32 products."""
-    backend = torch.backends.cuda.matmul if device.type == "cuda" else torch.backends.mkldnn.matmul
+    library: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    backend = library.matmul
     precision = backend.fp32_precision
     backend.fp32_precision = "ieee"
     try:

@@ -85,6 +85,13 @@ def test_conditional_components_sample_the_gaussian_that_they_score(random):
     assert found.tolist() == pytest.approx(law.logpdf(z[:5]))
 
 
+def test_particles_beyond_a_bound_lose_the_weight_that_a_gaussian_leaves_inside():
+    means, zeros = torch.tensor([[0.0, 2.0, 9.0]]), torch.zeros(1, 3)
+    faded = Components(zeros, means, zeros, zeros[:0]).within(torch.tensor([[-torch.inf], [1.0]]))
+    ratios = (faded.log_weights - faded.log_weights[0, 0]).exp()[0]
+    assert ratios.tolist() == pytest.approx([1, 2 * stats.norm.cdf(-1), 0], abs=0.05)
+
+
 @pytest.mark.parametrize("true_spread", [1.0, 2.0])
 def test_calibration_finds_the_missing_spread_and_leaves_a_right_one(random, true_spread):
     zeros = torch.zeros(1, 1, 2000, 1, 1)

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -65,7 +67,7 @@ def test_alternation_the_eps_schedule_and_the_compact_set():
     fit(torch.eye(20)[:, :3], model=module, callbacks=[particles, schedule, Watch()], max_steps=11)
     moved = [
         "G" * (not a[0].equal(b[0])) + "P" * (not a[1].allclose(b[1]))
-        for a, b in zip(history, history[1:10], strict=False)
+        for a, b in pairwise(history[:10])
     ]
     assert moved == list("GGPPGGGPP")
     assert [entry[2] for entry in history] == [2, 2, 1, 1, 1, 1, 0.5, 0.5, 0.4, 0.4, 0.4]

@@ -1,8 +1,8 @@
 """A critic that is Lipschitz in x alone estimates E_y W1. One Lipschitz in y too does not.
 
 The data is x = sin(wy) + noise, and the frozen generator gives the opposite wave. At each y the two
-differ by a shift, so E_y W1 = E|2 sin(wy)| = 4 / pi. As joint laws they nearly coincide: moving y by
-half a period turns one into the other.
+differ by a shift, so E_y W1 = E|2 sin(wy)| = 4 / pi. As joint laws they nearly coincide: moving y
+by half a period turns one into the other.
 """
 
 import math
@@ -82,12 +82,10 @@ def estimate(**options):
 )
 def test_the_critic_free_in_y_finds_the_conditional_distance(options):
     w1, slope_x, slope_y = estimate(**options)
-    print(w1)
     assert w1 == pytest.approx(4 / math.pi, rel=0.1)
     assert slope_y > 2 * slope_x
 
 
 def test_the_joint_critic_misses_it():
     w1, _, _ = estimate(y_penalty=1.0, penalty=1.0)
-    print(w1)
     assert 0 < w1 < 0.2 * 4 / math.pi
