@@ -16,7 +16,7 @@ class ParticleLatent(Callback):
 
     Args:
         count: The number of particles. By default held-out rows choose it, or it is 100 from a
-            random start.
+            random start. A start from the data drops any particle that gets no row.
         noise: The standard deviation of the noise. By default each particle that starts from the
             data learns its own, and random ones get about the distance between them.
         start: "data" starts from a mixture fitted to the data. In a conditional module, its weights

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from lgan.data import DataModule
 
 MOST_DRAWS = 1_000
+FEWEST_SAMPLES = 1_000
 
 
 class Predicted(NamedTuple):
@@ -64,13 +65,15 @@ def evaluate_model(model: Model, data: "DataModule", seed: int = 0) -> dict[str,
     """
     if model.conditional:
         return evaluate_predicted(predict_held_out(model, data, seed), seed)
-    samples = rounded_samples(model, evaluation.MAX_CLOUD_ROWS, seed)
+    # As many as training rows, which set the floor, so that no subsampling adds noise to either.
+    count = min(max(len(data.train.x), FEWEST_SAMPLES), evaluation.MAX_CLOUD_ROWS)
+    samples = rounded_samples(model, count, seed)
     return evaluation.evaluate_samples(samples, data.train.x, data.test.x, seed)
 
 
 def rounded_samples(model: Model, n: int, seed: int) -> Tensor:
-    """Independent encoded samples that went through the user's units, as real rows have."""
-    decoded = model.decode(model.encoded_samples(n, None, seed, independent=True)[0])
+    """Encoded samples that went through the user's units, as real rows have."""
+    decoded = model.decode(model.encoded_samples(n, None, seed)[0])
     return model.x_encoding.encode(model.x_encoding.present(decoded), seed)
 
 

@@ -14,7 +14,13 @@ from lgan.latents import ConditionalParticles, Draws, Latent
 from lgan.model import Model
 from lgan.modules.base import BaseGAN
 from lgan.modules.building import Group
-from lgan.modules.likelihood import LARGEST_DIM, LikelihoodStart, Split, conditional_particles
+from lgan.modules.likelihood import (
+    LARGEST_DIM,
+    LikelihoodStart,
+    Split,
+    can_stand_in,
+    conditional_particles,
+)
 from lgan.modules.stages import Stage, errors_worse
 from lgan.nets import ConditionalGenerator, LinearTrend
 from lgan.objectives.scores import finest_scale, kernel_score
@@ -78,7 +84,7 @@ class ConditionalGAN(BaseGAN):
             encoder.train()
         consistency = self.enforce_consistency if self.overrides("enforce_consistency") else None
         if isinstance(latent, ConditionalParticles):
-            self.likelihood = LikelihoodStart(latent, self.facts["rows"], self.facts["fresh"])
+            self.likelihood = LikelihoodStart(latent, self.facts)
         return Model(latent, self.build_generator(), x, y, encoder, consistency)
 
     def start(self) -> None:
@@ -97,6 +103,7 @@ class ConditionalGAN(BaseGAN):
             and (plan.start == "data" or (plan.start == "auto" and self.starts_from_data))
         )
         self.facts["from_data"] = from_data
+        self.facts["stand_in"] = from_data and not data.fresh and can_stand_in(y)
         if plan is not None and from_data:
             if plan.noise is not None or plan.alternate or plan.radius:
                 raise InputError(

@@ -7,7 +7,7 @@ judge every stage, so the last is dropped where the stand-in is poor.
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -87,16 +87,25 @@ def conditional_particles(
     return ConditionalParticles(dim, y_dim, count, folds, repeats, width, depth)
 
 
+def can_stand_in(y: Tensor) -> bool:
+    """Whether Gaussians could imitate y. They can't if it is wide, or has a discrete column."""
+    rows = y[:2_000].flatten(1)
+    if rows.shape[1] > LARGEST_SIMULATED_DIM:
+        return False
+    distinct = 1 + (rows.sort(0).values.diff(dim=0) != 0).sum(0)
+    return bool((distinct > len(rows) / 2).all())
+
+
 class LikelihoodStart(nn.Module):
     """Holds the stand-in simulator, which sampling doesn't need, and makes the stages."""
 
-    def __init__(self, particles: ConditionalParticles, rows: int, fresh: bool) -> None:
+    def __init__(self, particles: ConditionalParticles, facts: dict[str, Any]) -> None:
         super().__init__()
-        self.rows = FRESH_ROWS if fresh else rows
+        self.rows = rows = FRESH_ROWS if facts["fresh"] else facts["rows"]
         config = particles.config
         x_dim, y_dim = config["dim"], config["y_dim"]
         self.simulator: ConditionalParticles | None = None
-        if not fresh and y_dim <= LARGEST_SIMULATED_DIM:
+        if facts["stand_in"]:
             count = max(2, _particle_count(y_dim, rows) // 2)
             changes = {
                 "dim": y_dim,

@@ -163,7 +163,7 @@ class SinkhornGAN(BaseGAN):
         rows, train, scores = (self._local_parts if local else self._global_parts)(held, rest)
         count = self.facts["rows"]
         fewest = 300 if self.facts["from_data"] else 3_000
-        steps = int(min(max(min(1.5 * count, 60 * math.sqrt(count)), fewest), 12_000))
+        steps = int(min(max(min(1.5 * count, 60 * math.sqrt(count)), fewest), 8_000))
         return [
             Stage(
                 "score",

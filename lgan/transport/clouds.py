@@ -13,6 +13,8 @@ from lgan.errors import InputError
 
 # Lighter points are raised to this share of the mean weight, so that their logarithms are finite.
 LIGHTEST = 1e-9
+# Time grows with the product of the sizes. Past this, a solve would take hours.
+MOST_POINTS = 100_000
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ def checked_clouds(
         raise InputError(f"clouds must have the same batch dimensions, but {shapes}")
     if x.device != y.device:
         raise InputError(f"x is on {x.device} and y is on {y.device}: move them to one device")
+    if max(x.shape[-2], y.shape[-2]) > MOST_POINTS:
+        raise InputError(f"clouds can have up to {MOST_POINTS:,} points, but {shapes}: subsample")
     batch = (x if x.ndim > y.ndim else y).shape[:-2]
     dtype = torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32
 

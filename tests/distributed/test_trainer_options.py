@@ -136,8 +136,8 @@ def test_bf16_is_for_the_networks_alone(name, monkeypatch):
     monkeypatch.setattr(DenseKernel, "apply", watched(DenseKernel.apply))
     monkeypatch.setattr(wgan, "slopes", watched(wgan.slopes))
     mixed, plain = Gradients(), Gradients()
-    fit(name, [mixed, AfterStep(watch_generator)], max_steps=4, precision="bf16-mixed")
-    fit(name, [plain], max_steps=4)
+    fit(name, [mixed, AfterStep(watch_generator)], max_steps=8, precision="bf16-mixed")
+    fit(name, [plain], max_steps=8)
     assert any(rounded)
     assert all(exact)
     assert exact or name == "conditional particles"
