@@ -1,11 +1,13 @@
 """The first layer of every module: its networks, built from the data, and its random streams."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.parsing import collect_init_args
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -58,6 +60,10 @@ class BuiltModule(LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.automatic_optimization = False
+        self.argument_names = list(
+            collect_init_args(sys._getframe(), [], classes=(type(self),))[-1]
+        )
+        """What the outermost `__init__` got. It may not take the rest of `hparams`."""
         self.particle_plan: ParticlePlan | None = None
         self.ranks = Ranks()
         self.facts: dict[str, Any] = {}
@@ -134,6 +140,7 @@ class BuiltModule(LightningModule):
         self.model.origin = {
             "class": f"{type(self).__module__}.{type(self).__qualname__}",
             "hyperparameters": own_hyperparameters(self.hparams),
+            "arguments": self.argument_names,
             "facts": {k: v for k, v in self.facts.items() if not isinstance(v, Tensor)},
         }
 
@@ -149,9 +156,18 @@ class BuiltModule(LightningModule):
         return not getattr(type(self), hook).__module__.startswith("lgan.modules.")
 
     @classmethod
+    def _construct(cls, origin: dict[str, Any], **changes: Any) -> Self:
+        """A module made as a saved one was, with no networks yet."""
+        saved = own_hyperparameters(origin["hyperparameters"])
+        names = origin.get("arguments", saved)
+        module = cls(**{name: saved[name] for name in saved if name in names} | changes)
+        module.hparams.update(saved | changes)
+        return module
+
+    @classmethod
     def rebuild(cls, contents: dict[str, Any]) -> Self:
         """A module with the networks of a saved model."""
-        module = cls(**own_hyperparameters(contents["origin"]["hyperparameters"]))
+        module = cls._construct(contents["origin"])
         module._restore(contents, contents["origin"]["facts"])
         return module
 

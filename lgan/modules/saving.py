@@ -144,8 +144,7 @@ class SavedModule(BuiltModule):
         """
         checkpoint = SafeCheckpointIO().load_checkpoint(checkpoint_path)
         with matching(checkpoint_path, cls):
-            saved = own_hyperparameters(checkpoint["lgan"]["origin"]["hyperparameters"])
-            module = cls(**saved | changes)
+            module = cls._construct(checkpoint["lgan"]["origin"], **changes)
         module.on_load_checkpoint(checkpoint)
         return module if map_location is None else module.to(map_location)
 

@@ -47,7 +47,9 @@ def describe_run(
     else:
         kept = {"folder": str(folder.kept_data.absolute()), "seed": describe(data.seed)}
         source = {"class_path": KEPT_DATA_CLASS, "init_args": kept}
-    hyperparameters = recorded("model", own_hyperparameters(module.hparams))
+    model_arguments, refused = _module_arguments(module)
+    unrecorded += [f"model.{name}" for name in refused]
+    hyperparameters = recorded("model", model_arguments)
     config = {
         "model": {"class_path": class_path(module), "init_args": hyperparameters},
         "data": source,
@@ -58,6 +60,18 @@ def describe_run(
     if has_particles(options.get("callbacks")):
         del config["particles"]
     return config | {"python_path": code_folders(config)}
+
+
+def _module_arguments(module: BaseGAN) -> tuple[dict[str, Any], list[str]]:
+    """The arguments that make this module again, and those that its class has no way to take."""
+    values = own_hyperparameters(module.hparams)
+    arguments = {name: values[name] for name in values if name in module.argument_names}
+    # lgan.fit sets the seed once the module is made.
+    if "seed" in arguments or values["seed"] == module.hparams_initial["seed"]:
+        return arguments, []
+    if inspect.getfullargspec(type(module).__init__).varkw is None:
+        return arguments, ["seed"]
+    return arguments | {"seed": values["seed"]}, []
 
 
 def code_folders(config: dict[str, Any]) -> list[str]:
