@@ -24,6 +24,8 @@ from lgan.randomness import random_stream, stream_seed
 LatentKind = Literal["gaussian", "uniform"]
 MOST_HELD_OUT = 2_000
 FEWEST_HELD_OUT = 3
+# The hooks that only some modules call.
+OPTIONAL_HOOKS = ("build_condition_encoder", "build_critic", "extra_loss", "enforce_consistency")
 
 
 class Group(NamedTuple):
@@ -112,6 +114,7 @@ class BuiltModule(LightningModule):
             raise InputError(
                 f"{type(self).__name__} {need} (given, or a target), unlike this data."
             )
+        self._check_hooks()
         self.ranks = Ranks(trainer.global_rank, trainer.world_size)
         if self.facts:
             self._adopt_encodings()
@@ -125,6 +128,16 @@ class BuiltModule(LightningModule):
                 raise
             if self.ranks.count > 1:
                 self._share_start()
+
+    def _check_hooks(self) -> None:
+        """Refuse a hook that would never run. A class with its own stages may call any."""
+        base = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("lgan."))
+        unused = [hook for hook in OPTIONAL_HOOKS if hasattr(self, hook) != hasattr(base, hook)]
+        if unused and not any(map(self.overrides, ("plan_stages", "build_model"))):
+            raise InputError(
+                f"{type(self).__name__} defines {unused[0]}, which {base.__name__} never calls. "
+                "Remove it, or subclass ConditionalWGAN, which has every hook."
+            )
 
     def _share_start(self) -> None:
         """Take rank 0's start. Ranks with more threads round differently, and may size it so."""
@@ -189,7 +202,15 @@ class BuiltModule(LightningModule):
     def configure_optimizers(self) -> list[Optimizer]:
         self._optimizers: dict[str, Optimizer] = {}
         self._rates: dict[str, float] = {}
-        for name, (parameters, rate, decay) in self.parameter_groups().items():
+        groups = self.parameter_groups()
+        trained = {id(parameter) for group in groups.values() for parameter in group.parameters}
+        for name, parameter in self.named_parameters():
+            if parameter.requires_grad and id(parameter) not in trained:
+                raise InputError(
+                    f"{type(self).__name__}'s {name} would never train. Put it in a network that "
+                    "a build_ hook returns, or freeze it with requires_grad_(False)."
+                )
+        for name, (parameters, rate, decay) in groups.items():
             if not parameters:
                 continue
             plain = (

@@ -45,3 +45,24 @@ def test_a_class_with_its_own_arguments_loads_again(kind, seed, tmp_path, monkey
         assert "could not record model.seed" in capsys.readouterr().err
     else:
         assert status == 0
+
+
+@pytest.mark.parametrize(
+    ("base", "hook", "given"),
+    [(lgan.SinkhornGAN, "extra_loss", None), (lgan.KernelScoreGAN, "build_critic", Y)],
+)
+def test_a_hook_that_would_never_run_is_refused(base, hook, given):
+    kind = type("Mine", (base,), {hook: lambda self, *_: None})
+    with pytest.raises(lgan.InputError, match=f"{hook}, which {base.__name__} never calls"):
+        lgan.fit(X, given, model=kind, max_steps=1)
+
+
+def test_a_parameter_that_would_never_train_is_refused_unless_frozen():
+    class Extra(lgan.SinkhornGAN):
+        def __init__(self, frozen):
+            super().__init__()
+            self.extra = nn.Linear(2, 2).requires_grad_(not frozen)
+
+    with pytest.raises(lgan.InputError, match=r"extra\.weight would never train"):
+        lgan.fit(X, model=Extra(frozen=False), max_steps=1)
+    assert lgan.fit(X, model=Extra(frozen=True), max_steps=1).sample(3).shape == (3, 2)
