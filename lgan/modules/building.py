@@ -164,6 +164,14 @@ class BuiltModule(LightningModule):
             return fixed
         return self.particle_plan.random_particles(fixed, self.random("particles", 0))
 
+    def refuse_fixed_latent_options(self) -> None:
+        """For particles that start from the data, which owe nothing to the fixed latent."""
+        if self.hparams.latent != "gaussian" or self.hparams.get("latent_mean"):
+            raise InputError(
+                "latent and latent_mean set the fixed latent, which particles from the data "
+                "replace. Use particles=False (--particles null), or start them at random."
+            )
+
     def overrides(self, hook: str) -> bool:
         """Whether a class outside lgan defines this hook."""
         return not getattr(type(self), hook).__module__.startswith("lgan.modules.")

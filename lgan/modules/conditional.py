@@ -105,6 +105,7 @@ class ConditionalGAN(BaseGAN):
         self.facts["from_data"] = from_data
         self.facts["stand_in"] = from_data and not data.fresh and can_stand_in(y)
         if plan is not None and from_data:
+            self.refuse_fixed_latent_options()
             if plan.noise is not None or plan.alternate or plan.radius:
                 raise InputError(
                     "Particles that start from the data learn their noise, before the generator: "

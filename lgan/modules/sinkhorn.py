@@ -131,6 +131,7 @@ class SinkhornGAN(BaseGAN):
             )
 
     def _start_from_data(self, plan: ParticlePlan, embedding: Embedding) -> None:
+        self.refuse_fixed_latent_options()
         points, random = embedding(self.data.train.x), self.random("particles", 0)
         order, held_out = self.split_rows()
         fitted = points[order[held_out:]]

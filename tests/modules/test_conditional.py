@@ -120,3 +120,8 @@ def test_the_example_trains_from_the_command_line(tmp_path, monkeypatch):
     )
     model = lgan.load(tmp_path / "run", module="set_task.SetTask")
     assert model.sample(4, given=torch.zeros(3, 10, 2)).shape == (3, 4, 2)
+
+
+def test_particles_from_the_data_refuse_a_uniform_latent():
+    with pytest.raises(InputError, match="particles=False"):
+        fit(*noisy_line(50, 0), model=lgan.KernelScoreGAN(latent="uniform"))

@@ -98,3 +98,9 @@ def test_constant_data_comes_back_exactly():
 def test_bad_options_are_refused_at_once(options, message):
     with pytest.raises(InputError, match=message):
         lgan.SinkhornGAN(**options)
+
+
+@pytest.mark.parametrize("options", [{"latent": "uniform"}, {"latent_mean": 0.5}])
+def test_particles_from_the_data_refuse_the_fixed_latents_options(options):
+    with pytest.raises(lgan.InputError, match="particles=False"):
+        fit(np.random.default_rng(0).normal(size=(40, 2)), model=lgan.SinkhornGAN(**options))
