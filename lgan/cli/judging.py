@@ -67,6 +67,8 @@ def report(words: list[str]) -> None:
 
     arguments = Arguments.split(words)
     out = arguments.take("--out")
+    if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out {out} must end in .html.")
     with contained_lightning():
         trained = _open("report", arguments)
         folder = trained.folder

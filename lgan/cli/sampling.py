@@ -11,6 +11,7 @@ import numpy as np
 
 from lgan.errors import InputError
 from lgan.model import Model, load
+from lgan.runs.folder import RunFolder
 from lgan.tables import ReadOptions, read_table, write_samples
 
 
@@ -38,7 +39,7 @@ def sample(arguments: list[str]) -> None:
         kind: Any = int if field.type is int else _flag if field.type == bool | None else str
         reading.add_argument(f"--{field.name}", type=kind, default=field.default)
     options = parser.parse_args(arguments)
-    _refuse_overwriting(options.out, options.model, options.given)
+    _refuse_overwriting(options.out, options.model, options.given, *_run_files(options.model))
     model, given = _load(options), None
     if model.conditional != (options.given is not None):
         raise InputError(
@@ -60,7 +61,8 @@ def sample(arguments: list[str]) -> None:
 def export(arguments: list[str]) -> None:
     parser = _Parser("export", "Export the sampler with torch.export.", "a .pt2 file")
     options = parser.parse_args(arguments)
-    _refuse_overwriting(options.out, options.model)
+    if options.out.suffix != ".pt2":
+        raise InputError(f"--out {options.out} must end in .pt2.")
     from lgan.model.export import export as export_model
 
     export_model(_load(options), options.out)
@@ -79,9 +81,21 @@ def _load(options: argparse.Namespace) -> Model:
     return load(options.model, module)
 
 
+def _run_files(model: str) -> list[Any]:
+    """The training file and the metrics of the run that a model lies in, if it lies in one."""
+    path = Path(model).expanduser().absolute()
+    for folder in map(RunFolder, (path, *path.parents[:2])):
+        if folder.identity.is_file() and folder.config.is_file():
+            data = folder.read_config().get("data", {})
+            return [data.get("init_args", {}).get("path"), folder.metrics]
+    return []
+
+
 def _refuse_overwriting(out: Path, *inputs: Any) -> None:
     if any(path and Path(path).resolve() == out.resolve() for path in inputs):
-        raise InputError(f"--out {out} is also an input. Choose another name.")
+        raise InputError(
+            f"--out {out} is also an input, of this command or of the run. Choose another name."
+        )
 
 
 def _laid_out(blocks: Iterator[Any], n: int, by_condition: bool) -> Iterator[Any]:

@@ -83,3 +83,15 @@ def test_report(fit, lgan_command, table):
     fit("trial.csv")
     assert lgan_command("report run").out == "Report: run/report.html\n"
     assert "effect" in Path("run/report.html").read_text()
+
+
+def test_no_output_replaces_the_training_file_or_the_runs_own(fit, lgan_command, table):
+    fit("trial.csv")
+    files = [Path(name) for name in ("trial.csv", "run/metrics.csv", "run/model.pt")]
+    before = [file.read_bytes() for file in files if file.exists()]
+    for model in ("run", "run/model.pt", "run/checkpoints/last.ckpt"):
+        for out in files[:2]:
+            assert "also an input" in lgan_command(f"sample {model} -n 2 --out {out}", 2).err
+    assert ".html" in lgan_command("report run --out run/model.pt", 2).err
+    assert ".pt2" in lgan_command("export run --out run/model.pt", 2).err
+    assert [file.read_bytes() for file in files if file.exists()] == before
