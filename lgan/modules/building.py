@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import torch
@@ -24,6 +25,7 @@ from lgan.randomness import random_stream, stream_seed
 LatentKind = Literal["gaussian", "uniform"]
 MOST_HELD_OUT = 2_000
 FEWEST_HELD_OUT = 3
+COUNTS = ("batch_size", "data_batch_size", "latent_dim", "width", "depth", "critic_steps", "draws")
 # The hooks that only some modules call.
 OPTIONAL_HOOKS = ("build_condition_encoder", "build_critic", "extra_loss", "enforce_consistency")
 
@@ -75,6 +77,8 @@ class BuiltModule(LightningModule):
         for name in ("lr", "batch_size", "latent_dim", *positive):
             if (value := self.hparams[name]) is not None and not 0 < value < float("inf"):
                 raise InputError(f"{name} must be positive, but got {value}.")
+            if name in COUNTS and not isinstance(value, Integral | None):
+                raise InputError(f"{name} must be an integer, but got {value}.")
         if not 0 <= self.hparams.validation_fraction <= 0.5:
             fraction = self.hparams.validation_fraction
             raise InputError(f"validation_fraction must be from 0 to 0.5, but got {fraction}.")

@@ -46,7 +46,7 @@ class KernelScoreGAN(ConditionalGAN):
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
-        self.check_hyperparameters("bandwidth", "width", "depth")
+        self.check_hyperparameters("bandwidth", "width", "depth", "draws")
         if draws < 2:
             raise InputError(f"draws must be at least 2, but got {draws}.")
 

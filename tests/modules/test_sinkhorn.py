@@ -104,3 +104,8 @@ def test_bad_options_are_refused_at_once(options, message):
 def test_particles_from_the_data_refuse_the_fixed_latents_options(options):
     with pytest.raises(lgan.InputError, match="particles=False"):
         fit(np.random.default_rng(0).normal(size=(40, 2)), model=lgan.SinkhornGAN(**options))
+
+
+def test_a_count_given_as_a_float_is_refused_before_training():
+    with pytest.raises(lgan.InputError, match="batch_size must be an integer"):
+        lgan.SinkhornGAN(batch_size=1e3)
