@@ -60,7 +60,12 @@ class Transport:
     def _evaluate(self, solution: Solution, points: Tensor) -> Tensor:
         points = torch.as_tensor(points)
         points = points[:, None] if points.ndim == 1 else points
-        cloud, _, _ = checked_clouds(points, self._data.points[0], None, None, True)
+        cloud, _, batch = checked_clouds(points, self._data.points[0], None, None, True)
+        if batch not in ((), self.value.shape):
+            raise InputError(
+                f"points must have the batch dimensions {tuple(self.value.shape)}, or none, "
+                f"but have shape {tuple(points.shape)}"
+            )
         batched = cloud.points.expand(self.value.numel(), -1, -1)
         return solution.potential_at(batched).reshape(*self.value.shape, -1).to(self.value.dtype)
 

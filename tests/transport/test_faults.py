@@ -121,3 +121,11 @@ def test_an_unconverged_solve_says_so(pair):
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(InputError, match=message):
         sinkhorn_divergence(**{"x": torch.zeros(3, 2), "y": torch.ones(3, 2), "eps": 1.0} | change)
+
+
+def test_a_potential_refuses_points_of_another_batch_shape():
+    x = torch.linspace(0, 1, 48).view(2, 3, 4, 2)
+    result = solve(x, x[0, 0], 0.1)
+    assert result.x_potential(x).shape == result.x_potential(x[0, 0]).shape == (2, 3, 4)
+    with pytest.raises(InputError, match="batch dimensions"):
+        result.x_potential(x.transpose(0, 1))
