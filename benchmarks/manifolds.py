@@ -18,7 +18,7 @@ from lgan.metrics.neighbours import copy_rate
 from lgan.nets import mlp
 
 SHAPES = {"spiral": Spiral(), "swiss_roll": SwissRoll(), "helix": Helix()}
-POINTS, SAMPLES = 1000, 3000
+POINTS, SAMPLES, SMALL = 1000, 3000, [32, 32]
 Sampler = Callable[[int], Tensor]
 
 
@@ -62,10 +62,12 @@ def geomloss_loop(x: Tensor, seed: int) -> Sampler:
     return lambda n: draw(n).detach()
 
 
-def _global(rate: float, particles: Any, intrinsic: bool, x: Tensor, seed: int) -> Sampler:
-    """The default generator on the global S_eps, in the data's dimension or one fewer."""
+def _global(
+    rate: float, particles: Any, intrinsic: bool, x: Tensor, seed: int, widths: Any = None
+) -> Sampler:
+    """Training on the global S_eps, in the data's dimension or one fewer."""
     module = lgan.SinkhornGAN(
-        "sinkhorn", lr=rate, batch_size=128, latent_dim=x.shape[1] - intrinsic
+        "sinkhorn", lr=rate, batch_size=128, widths=widths, latent_dim=x.shape[1] - intrinsic
     )
     return with_lgan(x, seed, lambda: {"model": module, "particles": particles and particles()})
 
@@ -78,14 +80,15 @@ METHODS: dict[str, Callable[[Tensor, int], Sampler]] = {
         with_lgan, options=lambda: {"model": lgan.SinkhornGAN(lr=1e-12), "max_steps": 1}
     ),
     "one_noise_scale": partial(
-        with_lgan, options=lambda: {"particles": lgan.ParticleLatent(noise=0.1)}
+        with_lgan, options=lambda: {"particles": lgan.ParticleLatent(36, noise=0.1)}
     ),
     "global_objective": partial(_global, 3e-3, lgan.ParticleLatent, False),
     "random_start": partial(_global, 3e-3, RANDOM_START, True),
     "fixed": partial(_global, 3e-3, False, False),
     "fixed_narrow": partial(_global, 3e-3, False, True),
-    "fixed_fast": partial(_global, 1e-2, False, False),
-    "fixed_narrow_fast": partial(_global, 1e-2, False, True),
+    "small_learned": partial(with_lgan, options=lambda: {"model": lgan.SinkhornGAN(widths=SMALL)}),
+    "small_fixed": partial(_global, 1e-2, False, False, widths=SMALL),
+    "small_fixed_narrow": partial(_global, 1e-2, False, True, widths=SMALL),
     "geomloss_loop": geomloss_loop,
 }
 

@@ -79,7 +79,9 @@ class Checkpoints(Checkpoint):
         stop, late = self._poll(trainer, pl_module) if step >= self._next_poll else (0, False)
         if stop:
             self._stop(trainer, pl_module, stop)
-        if late or self._saved_step is None or (self.every_steps and step % self.every_steps == 0):
+        due = late or (self.every_steps and step % self.every_steps == 0)
+        # Saving at the last step keeps the result from a failure in another callback's last hook.
+        if due or self._saved_step is None or pl_module.course.finished:
             self._save(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:

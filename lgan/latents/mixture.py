@@ -197,8 +197,14 @@ def _choose(points: Tensor, sizes: list[int], generator: torch.Generator) -> _Tr
     return next(filter(is_as_good, trials))
 
 
-def fit_mixture(points: Tensor, count: int | None, generator: torch.Generator) -> Mixture:
-    """A mixture of `count` particles, less any that get no row. By default the data decides."""
+def fit_mixture(
+    points: Tensor, count: int | None, generator: torch.Generator, finest: bool = False
+) -> Mixture:
+    """A mixture of `count` particles, less any that get no row.
+
+    By default the data decides. `finest` takes as many as the rows can support, for particles that
+    won't have the mixture's widths.
+    """
     points = points[torch.randperm(len(points), generator=generator)[:FITTING_ROWS]].double()
     rows, dim = points.shape
     affordable = PASS_BUDGET / (rows * math.comb(dim + 2, 2))
@@ -207,7 +213,9 @@ def fit_mixture(points: Tensor, count: int | None, generator: torch.Generator) -
         min(rows / (5 * dim), FEW_PARTICLES),
     )
     most = max(1, int(min(supported, MOST_PARTICLES, affordable)))
-    sizes = [count] if count else sorted({math.ceil(most / 2**k) for k in range(11)})
+    sizes = (
+        [count or most] if count or finest else sorted({math.ceil(most / 2**k) for k in range(11)})
+    )
     trial = _choose(points, sizes, generator)
     moments = _k_means_moments(points, _spread_out(points, trial.size, generator))
     mixture = _from_moments(moments, dim, trial.pooling)

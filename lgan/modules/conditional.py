@@ -122,7 +122,7 @@ class ConditionalGAN(BaseGAN):
     def _fit_trends(self, x: Tensor, y: Tensor) -> None:
         trend = LinearTrend(x[0].numel(), y[0].numel())
         rest = self.split().rest
-        regress = self.hparams.detrend and y[0].numel() <= 1024
+        regress = self.hparams.detrend
         if regress:
             trend.fit(x[rest], y[rest])
         self.facts["bandwidth"] = finest_scale(x.flatten(1) - trend.mean(y.flatten(1)), y)

@@ -36,6 +36,8 @@ JITTER = 0.07
 # An early pull towards equal weights, for each particle. Without it most lose their weight for
 # good before they find a place. It fades out, so that it leaves no bias.
 KEEP_ALIVE, FADING_STEPS = 0.01, 2_000
+# In nats. Progress slower than this isn't worth the wait.
+LEAST_GAIN = 0.03
 RATE, WEIGHT_DECAY = 3e-3, 0.01
 
 
@@ -150,7 +152,9 @@ class LikelihoodStart(nn.Module):
             draws = reverse.particles.draw(size, members, module.random("stand-in"))
             forward.descend(x, reverse.sample(x, Draws(*map(share, draws))), size, by_spread=False)
 
-        refit = forward.stage("particles_on_stand_in", min(1_000 + 4 * self.rows, 40_000))
+        refit = forward.stage(
+            "particles_on_stand_in", min(1_000 + 4 * self.rows, 8_000 * min(particles.dim, 5))
+        )
         refit.train, refit.finish, refit.share = train_on_stand_in, forward.calibrate, 2.0
         return [*stages, reverse.stage("stand_in", min(500 + self.rows, 15_000)), refit]
 
@@ -195,7 +199,13 @@ class _Direction:
             return held_out_scores(*self._held_out(), to_calibrate=self.name == "particles")
 
         return Stage(
-            name, steps, self.particles, rows, train, scores if self.split.held_out else None
+            name,
+            steps,
+            self.particles,
+            rows,
+            train,
+            scores if self.split.held_out else None,
+            least_gain=LEAST_GAIN,
         )
 
     def descend(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lgan.data import Rows
 from lgan.encoding import Encoding
-from lgan.errors import InputError
+from lgan.errors import ConvergenceError, InputError, TrainingError
 from lgan.latents import Draws, Latent, Particles
 from lgan.latents.embedding import Embedding, principal_embedding
 from lgan.latents.mixture import fit_mixture
@@ -141,7 +141,7 @@ class SinkhornGAN(BaseGAN):
                 'lower count, or use start="random".'
             )
         # Held-out rows set no shape, so they can judge shapes. They do count towards the masses.
-        mixture = fit_mixture(fitted, plan.count, random)
+        mixture = fit_mixture(fitted, plan.count, random, finest=plan.noise is not None)
         self.facts["owners"], masses = couple(mixture, points, random)
         mixture = mixture._replace(weights=masses)
         self.facts |= {"axes": mixture.axes().float(), "embedding": embedding.axes}
@@ -182,7 +182,13 @@ class SinkhornGAN(BaseGAN):
     def _update(self, generated: Tensor, total: int, loss: Callable[[Tensor], Tensor]) -> None:
         whole = self.ranks.spliced(generated.flatten(2), total)
         # A sum is not finite if any term isn't, and makes `descend` skip the update.
-        value = loss(whole) if whole.isfinite().all() else whole.sum()
+        try:
+            value = loss(whole) if whole.isfinite().all() else whole.sum()
+        except ConvergenceError as error:
+            raise TrainingError(
+                f"Transport did not converge at step {self.global_step}, with eps={self.eps:g}. "
+                "Raise eps, or lower lr if the samples have run away."
+            ) from error
         self.descend(value, *self.moving())
         self.record("loss", value / self.ranks.count)
         self.record("eps", self.eps / self.ranks.count)

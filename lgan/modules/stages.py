@@ -30,6 +30,7 @@ class Stage:
         leniency: How many standard errors worse than the best the kept weights may score. Above 0
             it favours later weights, and below 0 it demands proof of a gain.
         patience: How many checks may pass with no clear gain before the stage winds down.
+        least_gain: A smaller fall of the mean score is no clear gain, however certain.
         share: Its part of a set number of steps, relative to the other stages.
         finish: Runs at the end, on the chosen weights.
     """
@@ -43,6 +44,7 @@ class Stage:
     leniency: float = 0.0
     patience: int = 8
     check_every: int = 100
+    least_gain: float = 0.0
     share: float = 1.0
     finish: Callable[[], None] = lambda: None
 
@@ -111,7 +113,10 @@ class StageRun:
             keep = worse <= self.stage.leniency
             if keep and worse < 0:
                 self.best = scores
-            if self.milestone is None or errors_worse(scores, self.milestone) < -2:
+            if self.milestone is None or (
+                errors_worse(scores, self.milestone) < -2
+                and (self.milestone - scores).mean() > self.stage.least_gain
+            ):
                 self.milestone, self.milestone_at = scores, done
             self.misses = self.misses + 1 if worse > 2 else 0
             if self.adaptive and done:

@@ -4,6 +4,10 @@ import torch
 from torch import Tensor, nn
 
 FITTING_ROWS = 50_000
+# A wider y, such as an image, gets no regression: it would be large, and mostly noise.
+WIDEST_Y = 1024
+# The bulk of an encoded column ends near 2.5. One row beyond this could tilt the whole fit.
+WILD = 6.0
 RIDGES = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 
 
@@ -16,7 +20,7 @@ class LinearTrend(nn.Module):
 
     def __init__(self, x_dim: int, y_dim: int) -> None:
         super().__init__()
-        self.register_buffer("weight", torch.zeros(y_dim, x_dim))
+        self.register_buffer("weight", torch.zeros(y_dim if y_dim <= WIDEST_Y else 0, x_dim))
         self.register_buffer("bias", torch.zeros(x_dim))
         self.register_buffer("scale", torch.ones(x_dim))
 
@@ -24,6 +28,10 @@ class LinearTrend(nn.Module):
         """Ridge regression, with the ridge and the scale from leave-one-out residuals."""
         stride = max(1, len(x) // FITTING_ROWS)
         x, y = x[::stride].flatten(1).double(), y[::stride].flatten(1).double()
+        y = y[:, : len(self.weight)]
+        tame = torch.cat([x, y], 1).abs().amax(1) <= WILD
+        if tame.double().mean() >= 0.9:
+            x, y = x[tame], y[tame]
         rows, x_mean, y_mean = len(x), x.mean(0), y.mean(0)
         left, values, right = torch.linalg.svd(y - y_mean, full_matrices=False)
         projected = left.T @ (x - x_mean)
@@ -41,7 +49,7 @@ class LinearTrend(nn.Module):
         self.scale.copy_(left_out_errors(ridge).sqrt().clamp(min=1e-4))
 
     def mean(self, y: Tensor) -> Tensor:
-        return y @ self.weight + self.bias
+        return y[..., : len(self.weight)] @ self.weight + self.bias
 
     def remove(self, x: Tensor, y: Tensor) -> Tensor:
         return (x - self.mean(y)) / self.scale

@@ -49,8 +49,8 @@ class Cloud:
         return all(p.dtype == q.dtype and p.device == q.device and p.equal(q) for p, q in pairs)
 
 
-def check_positive(name: str, value: float) -> None:
-    if not 0 < value < math.inf:
+def check_positive(name: str, value: float | None) -> None:
+    if value is None or not 0 < value < math.inf:
         raise InputError(f"{name} must be a positive, finite number, but is {value}")
 
 

@@ -193,7 +193,7 @@ def solve(
         kernel: Builds the operator that stands for the kernel matrix.
     """
     for name, number in (("eps", eps), ("tolerance", tolerance), ("rho", rho)):
-        if number is not None:
+        if number is not None or name != "rho":
             check_positive(name, number)
     source, target, batch = checked_clouds(x, y, a, b, balanced=rho is None)
     if warm_start and warm_start._data.points.shape[::2] != target.points.shape[::2]:

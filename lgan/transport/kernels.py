@@ -73,6 +73,10 @@ class DenseKernel:
         self._matrix = x.new_empty(*x.shape[:2], y.shape[1])
         self._products: Tensor | None = None
         self._used = False
+        # BLAS gives a thin product one thread on some CPUs, but shares out a batch of them.
+        bands = math.gcd(x.shape[1], torch.get_num_threads())
+        worthwhile = x.is_cpu and len(x) == 1 and bands > 1 and self._matrix.numel() >= 2**19
+        self._bands = self._matrix.view(bands, -1, y.shape[1]) if worthwhile else None
 
     def absorb(self, offset: Tensor, eps: float) -> Tensor:
         terms = _column_terms(self._y, offset, eps)
@@ -88,10 +92,16 @@ class DenseKernel:
         return largest.mT / LOG2_E - self._x_norms / eps
 
     def apply(self, columns: Tensor) -> Tensor:
-        return torch.bmm(columns, self._matrix.mT)
+        if self._bands is None:
+            return torch.bmm(columns, self._matrix.mT)
+        parts = torch.bmm(columns.expand(len(self._bands), -1, -1), self._bands.mT)
+        return parts.transpose(0, 1).reshape(1, columns.shape[1], -1)
 
     def transpose(self, rows: Tensor) -> Tensor:
-        return torch.bmm(rows, self._matrix)
+        if self._bands is None:
+            return torch.bmm(rows, self._matrix)
+        parts = rows[0].unflatten(1, self._bands.shape[:2]).transpose(0, 1)
+        return torch.bmm(parts, self._bands).sum(0, keepdim=True)
 
     def round_trip(self, columns: Tensor, row_weights: Tensor) -> Tensor:
         return self.transpose(self.apply(columns) * row_weights)

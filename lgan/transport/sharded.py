@@ -1,5 +1,7 @@
 """A kernel operator whose rows are shared out among the ranks of torch.distributed."""
 
+import os
+
 import torch.distributed as dist
 from torch import Tensor
 
@@ -44,7 +46,11 @@ class ShardedKernel:
 
 
 def _summed(part: Tensor) -> Tensor:
-    dist.all_reduce(part)
+    work = dist.all_reduce(part, async_op=True)
+    # Waking a core that has gone to sleep takes longer than one of these messages does.
+    while part.is_cpu and hasattr(os, "sched_yield") and not work.is_completed():
+        os.sched_yield()
+    work.wait()
     return part
 
 

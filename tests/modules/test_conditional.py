@@ -62,6 +62,15 @@ def test_intervals_hold_on_a_few_hundred_rows_with_useless_columns():
         assert 100 * ((low < new_x) & (new_x < high)).mean() == pytest.approx(level, abs=slack)
 
 
+@pytest.mark.parametrize("spoilt", [0, 1])
+def test_one_wild_value_leaves_the_other_rows_their_spread(spoilt):
+    rows = noisy_line(300, 3)
+    rows[spoilt][7] = 1e12
+    samples = fit(*rows, max_steps=500).sample(4000, given=[[-0.7], [0.7]], seed=0)[..., 0]
+    low, high = np.percentile(samples, [16, 84], axis=1)
+    assert (high - low) / 2 == pytest.approx([0.32, 0.88], rel=0.25)
+
+
 def test_mode_weights_follow_a_class_label_with_no_bridge():
     random = np.random.default_rng(0)
     labels = random.choice(["rare", "common"], 10_000)

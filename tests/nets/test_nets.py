@@ -37,9 +37,15 @@ def test_the_constrained_critic_is_lipschitz_in_x_for_any_weights(dim, spread, s
 def test_the_trend_finds_the_regression_and_its_noise():
     torch.manual_seed(0)
     y, weight, trend = torch.randn(5000, 3), torch.randn(3, 2), LinearTrend(2, 3)
-    trend.fit(y @ weight + 4 + torch.tensor([0.1, 0.3]) * torch.randn(5000, 2), y)
+    trend.fit(y @ weight + 1 + torch.tensor([0.1, 0.3]) * torch.randn(5000, 2), y)
     torch.testing.assert_close(trend.weight, weight, atol=0.02, rtol=0)
     torch.testing.assert_close(trend.scale, torch.tensor([0.1, 0.3]), rtol=0.03, atol=0)
+
+
+def test_a_very_wide_condition_gets_the_mean_alone():
+    trend = LinearTrend(2, 5000)
+    trend.fit(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), torch.eye(2, 5000))
+    assert trend.mean(torch.ones(1, 5000)).tolist() == [[2.0, 3.0]]
 
 
 def test_more_columns_than_rows_do_not_pass_for_a_perfect_fit():

@@ -67,6 +67,17 @@ def test_one_point_too_many_in_a_distant_mode_is_seen():
     assert float(value) == pytest.approx(exact, rel=0.02)
 
 
+def test_several_threads_give_the_same_gradient():
+    x, y = (Spiral().sample(n, n).requires_grad_() for n in (900, 700))
+    alone = torch.autograd.grad(sinkhorn_divergence(x, y), (x, y))
+    torch.set_num_threads(2)
+    try:
+        shared = torch.autograd.grad(sinkhorn_divergence(x, y), (x, y))
+    finally:
+        torch.set_num_threads(1)
+    assert (torch.cat(shared) - torch.cat(alone)).norm() < 0.005 * torch.cat(alone).norm()
+
+
 def test_streamed_tiles_give_what_the_dense_kernel_does():
     x, y = (Spiral().sample(n, n) for n in (300, 260))
     assert_matches_pot(x, y, 0.01, kernel=lambda p, q: StreamedKernel(p, q, tile_entries=30_000))
