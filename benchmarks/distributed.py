@@ -10,6 +10,7 @@ import socket
 import tempfile
 import time
 import warnings
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -49,14 +50,14 @@ def solver_memory(module: SinkhornGAN, real: torch.Tensor) -> tuple[float, int, 
     return peak / 1e6, len(sent), 4 * sum(sent) / 1e6
 
 
-def run_rank(rank: int, ranks: int, batch: int, steps: int, folder: Path) -> None:
+def run_rank(rank: int, ranks: int, batch: int, steps: int, folder: Path, objective: str) -> None:
     if ranks > 1:
         os.environ.update(LOCAL_RANK=str(rank), GLOO_SOCKET_IFNAME=socket.if_nameindex()[0][1])
         store = dist.FileStore(str(folder / "store"), ranks)
         dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
     # More rows than a batch, so that every step solves all three terms.
     data = ArrayDataModule(Spiral().sample(2 * batch))
-    module = SinkhornGAN(objective="sinkhorn", batch_size=batch, data_batch_size=batch)
+    module = SinkhornGAN(objective, batch_size=batch, data_batch_size=batch)
     clock = Clock()
     Trainer(
         accelerator="cpu",
@@ -68,15 +69,19 @@ def run_rank(rank: int, ranks: int, batch: int, steps: int, folder: Path) -> Non
     wall, busy = (torch.tensor(clock.readings, dtype=torch.float64)[WARM_STEPS:].diff(dim=0)).mean(
         0
     )
-    figures = (1e3 * float(wall), 1e3 * float(busy), *solver_memory(module, data.train.x[:batch]))
+    figures = [1e3 * float(wall), 1e3 * float(busy)]
+    if objective == "sinkhorn":
+        figures += solver_memory(module, data.train.x[:batch])
     torch.save(figures, folder / str(rank))
 
 
-def measure(ranks: int, batch: int, steps: int) -> dict[str, float]:
+def measure(objective: str, ranks: int, batch: int, steps: int) -> dict[str, float]:
     context = multiprocessing.get_context("fork")
     with tempfile.TemporaryDirectory() as name:
         processes = [
-            context.Process(target=run_rank, args=(rank, ranks, batch, steps, Path(name)))
+            context.Process(
+                target=run_rank, args=(rank, ranks, batch, steps, Path(name), objective)
+            )
             for rank in range(ranks)
         ]
         for process in processes:
@@ -85,7 +90,7 @@ def measure(ranks: int, batch: int, steps: int) -> dict[str, float]:
             process.join()
         each = [torch.load(Path(name) / str(rank)) for rank in range(ranks)]
     names = "step ms", "CPU ms a rank", "solver MB a rank", "messages a solve", "MB sent a solve"
-    return dict(zip(names, map(max, zip(*each, strict=True)), strict=True))
+    return dict(zip(names, map(max, zip(*each, strict=True)), strict=False))
 
 
 def main() -> None:
@@ -98,18 +103,11 @@ def main() -> None:
     logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", ".*(LeafSpec|barebones)")
     results = Results("distributed", options)
-    for ranks in (1, 2):
-        results.run(
-            lambda ranks=ranks: measure(ranks, options.batch, options.steps),
-            batch=options.batch,
-            ranks=ranks,
-        )
+    for objective, steps in (("sinkhorn", options.steps), ("local", 8 * options.steps)):
+        for ranks in (1, 2):
+            run = partial(measure, objective, ranks, options.batch, steps)
+            results.run(run, objective=objective, batch=options.batch, ranks=ranks)
     results.print_table()
-    rows = {row["ranks"]: row for row in results.rows() if row["batch"] == options.batch}
-    if len(rows) == 2:
-        speed = rows[1]["step ms"] / rows[2]["step ms"]
-        memory = rows[2]["solver MB a rank"] / rows[1]["solver MB a rank"]
-        print(f"Two ranks are {speed:.2f}x as fast, each with {memory:.0%} of the solver's memory.")
 
 
 if __name__ == "__main__":

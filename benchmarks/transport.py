@@ -126,6 +126,7 @@ def measure(x: Tensor, y: Tensor, eps: float) -> dict[str, Any]:
 
     ours = partial(gradient_of, partial(sinkhorn_divergence, eps=eps), x, y)
     seconds = typical_time(ours)
+    cached = partial(sinkhorn_divergence, eps=eps, cache=solve(x, y, eps))
 
     def ratio(settings: Iterator[Solver]) -> float:
         """Infinite if the peer ran out of patience, or broke down, short of 1%."""
@@ -140,6 +141,7 @@ def measure(x: Tensor, y: Tensor, eps: float) -> dict[str, Any]:
     default = next(geomloss_settings(x, y, eps))
     return {
         "lgan ms": 1000 * seconds,
+        "data term cached ms": 1000 * typical_time(partial(gradient_of, cached, x, y)),
         "error %": 100 * error(ours()),
         "POT x": min(ratio(pot_settings(x, y, eps, dtype)) for dtype in (np.float32, np.float64)),
         "OTT x": ratio(ott_settings(x, y, eps)),

@@ -1,7 +1,7 @@
 """Turns each rank's share of a loss into one update, the same on all ranks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.distributed as dist
@@ -48,6 +48,19 @@ class Ranks:
         if self.count > 1:
             dist.all_reduce(largest, dist.ReduceOp.MAX)
         return largest
+
+    def shared_out(self, loss: Callable[[Tensor, slice], Tensor], x: Tensor, size: int) -> Tensor:
+        """The sum of `loss` over runs of `size` rows of x, which the ranks divide between them.
+
+        The runs don't depend on the number of ranks, so neither does the result.
+        """
+        runs = [slice(start, start + size) for start in range(0, len(x), size)]
+        if self.count == 1 or len(runs) == 1:
+            return torch.stack([loss(x[run], run) for run in runs]).sum()
+        free = x.detach().requires_grad_()
+        own = sum((loss(free[run], run) for run in runs[self.rows(len(runs))]), 0 * free.sum())
+        both = self.total(torch.cat([torch.autograd.grad(own, free)[0].flatten(), own[None]]))
+        return both[-1] + (x - x.detach()).flatten() @ both[:-1]
 
     def spliced(self, own: Tensor, total: int) -> Tensor:
         """The global batch, through which gradients reach this rank's rows alone."""

@@ -26,6 +26,7 @@ from lgan.transport.sharded import sharded_kernel
 Objective = Literal["auto", "local", "sinkhorn", "geomloss", "energy", "gaussian", "laplacian"]
 Parts = tuple[Callable[[int], Tensor], Callable[[Rows], None], Callable[[], Tensor]]
 LOCAL_EPS = 0.3
+SOLVED_TOGETHER = 32  # Neighbourhoods. Larger batches are several solves, which ranks share out.
 GLOBAL_EPS = 0.003
 SCORED_DRAWS = 64
 SCORE_BANDWIDTH = 0.1  # In a neighbourhood's frame, where its variance is 1.
@@ -245,9 +246,14 @@ class SinkhornGAN(BaseGAN):
             generated = self.generate(self.ranks.share(z.flatten(0, 1))[:, None])
             real = batch.x.flatten(2)
 
+            def part_loss(x: Tensor, part: slice) -> Tensor:
+                both = frames(torch.cat([x, real[part]], 1) - real[part, :1], chosen[part])
+                return local_divergence(both[:, :size], both[:, size:].detach(), self.eps).sum()
+
             def loss(whole: Tensor) -> Tensor:
-                both = frames(torch.cat([whole.view_as(real), real], 1) - real[:, :1], chosen)
-                return local_divergence(both[:, :size], both[:, size:].detach(), self.eps).mean()
+                return (
+                    self.ranks.shared_out(part_loss, whole.view_as(real), SOLVED_TOGETHER) / groups
+                )
 
             self._update(generated, groups * size, loss)
 

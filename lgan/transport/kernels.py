@@ -16,6 +16,8 @@ LOG2_E = math.log2(math.e)
 # The most entries that a stored kernel may have: 1 GiB in float32, with its inner products.
 DENSE_ENTRIES = 2**27
 TILE_ENTRIES = 2**20
+# About what a CPU's last cache holds.
+CACHED_ENTRIES = 2**22
 # Up to this dimension, inner products cost less to compute again than to store.
 CHEAP_DIM = 16
 
@@ -54,6 +56,13 @@ def _exponentiate(exponents: Tensor) -> Tensor:
 def _gram(matrix: Tensor, row_scale: Tensor, basis: Tensor | None) -> Tensor:
     factor = (matrix.mT if basis is None else torch.bmm(basis, matrix.mT)) * row_scale
     return torch.bmm(factor, factor.mT)
+
+
+def _round_trip(columns: Tensor, tiles: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
+    result = torch.zeros_like(columns)
+    for tile, weights in tiles:
+        result.baddbmm_(torch.bmm(columns, tile.mT) * weights, tile)
+    return result
 
 
 def _with_ones(x: Tensor) -> Tensor:
@@ -104,7 +113,12 @@ class DenseKernel:
         return torch.bmm(parts, self._bands).sum(0, keepdim=True)
 
     def round_trip(self, columns: Tensor, row_weights: Tensor) -> Tensor:
-        return self.transpose(self.apply(columns) * row_weights)
+        if self._bands is not None or not columns.is_cpu or self._matrix.numel() < CACHED_ENTRIES:
+            return self.transpose(self.apply(columns) * row_weights)
+        # The second product finds each tile still in the cache, which halves the memory traffic.
+        step = max(1, TILE_ENTRIES // 8 // columns.numel())
+        tiles = zip(self._matrix.split(step, 1), row_weights.split(step, 2), strict=True)
+        return _round_trip(columns, tiles)
 
     def gram(self, row_scale: Tensor, basis: Tensor | None) -> Tensor:
         return _gram(self._matrix, row_scale, basis)
@@ -146,10 +160,7 @@ class StreamedKernel:
         return result
 
     def round_trip(self, columns: Tensor, row_weights: Tensor) -> Tensor:
-        result = torch.zeros_like(columns)
-        for rows, tile in self._tiles():
-            result.baddbmm_(torch.bmm(columns, tile.mT) * row_weights[..., rows], tile)
-        return result
+        return _round_trip(columns, ((t, row_weights[..., rows]) for rows, t in self._tiles()))
 
     def gram(self, row_scale: Tensor, basis: Tensor | None) -> Tensor:
         parts = (_gram(tile, row_scale[..., rows], basis) for rows, tile in self._tiles())

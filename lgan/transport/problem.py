@@ -78,7 +78,7 @@ def _solution(
     x_gradient = y_gradient = None
     # The envelope theorem: each point is pulled towards the mean of its targets under the plan.
     if wanted[0]:
-        pulled = state.kernel.apply(state.v * y.mT) * state.u
+        pulled = state.kernel.apply((state.v.mT * y).mT) * state.u
         x_gradient = 2 * (state.row_mass.mT * (x + offset) - pulled.mT)
     if wanted[1]:
         pulled = state.kernel.transpose(state.u * x.mT) * state.v

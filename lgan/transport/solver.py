@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lgan.transport.kernels import Kernel
+from lgan.transport.kernels import Kernel, squared_norms
 from lgan.transport.newton import NewtonSystem, dot
 
 ANNEALING_FACTOR = 3.0
@@ -19,6 +19,8 @@ ANNEALING_FACTOR = 3.0
 STAGE_ERROR = 0.01
 # Scaling steps go on while each leaves at most this share of the error.
 QUICK_RATE = 0.7
+# They also go on if so few more will finish the job, which is what a Newton step costs.
+FEW_STEPS = 12
 # Log-scalings are moved into the kernel past this, before entries that were floored matter.
 LARGEST_SCALING = 8.0
 # Newton steps: the ridge for each unit of error, the largest change of a log-scaling, and the
@@ -146,7 +148,8 @@ def _solve_stage(
             return False
         state.iterations += 1
         state.advance((state.target / state.column_mass).log_() / (1 + state.softness))
-        slow = slow or worst > QUICK_RATE * previous
+        rate = worst / previous
+        slow = slow or (rate > QUICK_RATE and excess * min(rate, 1) ** FEW_STEPS > 1)
         previous = worst
         if slow:
             state.measure()
@@ -167,7 +170,8 @@ def solve_dual(
     stages = max(0, round(math.log(max(easy_eps, eps) / eps, ANNEALING_FACTOR)))
 
     def annealed(stages: int, stage_error: Tensor | float, patience: int) -> bool:
-        g, last = torch.zeros_like(state.b), None
+        # For centred clouds, this is the balanced potential at a large eps.
+        g, last = squared_norms(columns) * (state.rho is None), None
         for remaining in range(stages, 0, -1):
             state.restart(g, eps * ANNEALING_FACTOR**remaining)
             _solve_stage(state, system, lambda: stage_error, max_iterations, PATIENCE)

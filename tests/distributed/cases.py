@@ -83,6 +83,7 @@ ALTERNATING = JOINT | {"alternate": (2, 1)}
 SINKHORN = {"objective": "sinkhorn", "eps": 0.3}
 CASES = {
     "local": Case(Sinkhorn, cloud, particles={"count": 2}),
+    "local in parts": Case(Sinkhorn, cloud, {"batch_size": 33 * 32}, {"count": 2}),
     "sinkhorn": Case(Sinkhorn, cloud, SINKHORN, JOINT),
     "alternating": Case(Sinkhorn, cloud, SINKHORN, ALTERNATING, schedule=True),
     "fixed latent": Case(Sinkhorn, cloud, SINKHORN | {"latent": "uniform", "data_batch_size": 20}),
