@@ -1,6 +1,5 @@
 """Whole `lgan` processes, with no options: time, peak memory, and the quality of what they fit."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,14 +16,18 @@ from lgan.data.distributions import Spiral
 from lgan.metrics.neighbours import closeness_to_train, copy_rate
 from lgan.tables import read_table
 
+# A child's peak memory starts at its parent's size, so a small process stands between them.
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 def command(*arguments: object) -> dict[str, float]:
     line = [sys.executable, "-m", "lgan", *map(str, arguments)]
-    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        (_, status, usage), seconds = timed(lambda: os.wait4(process.pid, 0))
-    if status:
-        raise RuntimeError(f"This failed: {' '.join(line)}")
-    return {"seconds": seconds, "peak MB": usage.ru_maxrss / 1024}
+    printed, seconds = timed(lambda: subprocess.check_output([sys.executable, "-c", PEAK, *line]))
+    return {"seconds": seconds, "peak MB": int(printed) / 1024}
 
 
 def spiral(folder: Path) -> dict[str, float]:

@@ -27,6 +27,7 @@ from lgan.objectives.divergences import SinkhornObjective
 from lgan.transport.sharded import sharded_kernel
 
 WARM_STEPS = 2
+MESSAGES = ("gloo:all_reduce", "gloo:send")
 
 
 class Clock(Callback):
@@ -46,7 +47,7 @@ def solver_memory(module: SinkhornGAN, real: torch.Tensor) -> tuple[float, int, 
         SinkhornObjective(None, sharded_kernel)(generated[:, 0].requires_grad_(), real, module.eps)
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     peak = max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
-    sent = [torch.Size(e.shapes()[0]).numel() for e in events if e.name().startswith("gloo:")]
+    sent = [torch.Size(e.shapes()[0]).numel() for e in events if e.name() in MESSAGES]
     return peak / 1e6, len(sent), 4 * sum(sent) / 1e6
 
 

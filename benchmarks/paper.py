@@ -102,6 +102,7 @@ def draw_theory(rows: list[dict[str, Any]], pictures: Path) -> None:
     for axes, label in ((by_size, "training points"), (by_noise, "noise")):
         axes.set(xlabel=label, ylabel="gap")
         axes.legend(fontsize=8)
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
     figure.savefig(pictures / "paper_theory.png", dpi=80)
 
 

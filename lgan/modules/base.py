@@ -12,6 +12,7 @@ from lgan.data import Rows
 from lgan.errors import InputError
 from lgan.metrics.held_out import evaluate_model
 from lgan.modules.building import LatentKind, check_choice
+from lgan.modules.cores import take_own_cores
 from lgan.modules.descent import Descent
 from lgan.modules.saving import SavedModule
 from lgan.modules.stages import Course, Stage
@@ -68,10 +69,12 @@ class BaseGAN(SavedModule):
                 )
             self.course.load_state_dict(self._saved_course, self.global_step)
         self._under_way = True
+        self._release_cores = take_own_cores(self.trainer)
         self.trainer.should_stop = self.course.finished
         self.data.choose_rows = lambda step: self.course.stage.rows(step)
 
     def on_train_end(self) -> None:
+        self._release_cores()
         if not self.course.finished:  # Something else stopped it, such as max_time.
             self.course.run.load(self.course.run.best_so_far)
         self._saved_course, self._under_way = self.course.state_dict(), False

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lgan.errors import InputError, TrainingError
+from lgan.transport.sharded import summed
 
 MOST_SKIPPED = 20
 
@@ -34,9 +35,7 @@ class Ranks:
         """The sum of `part` over all ranks, with no gradient."""
         if self.count == 1:
             return part.detach()
-        total = part.detach().clone()
-        dist.all_reduce(total)
-        return total
+        return summed(part.detach().clone())
 
     def first(self, own: Tensor) -> Tensor:
         """Rank 0's tensor, on every rank."""
@@ -58,7 +57,7 @@ class Ranks:
         if self.count == 1 or len(runs) == 1:
             return torch.stack([loss(x[run], run) for run in runs]).sum()
         free = x.detach().requires_grad_()
-        own = sum((loss(free[run], run) for run in runs[self.rows(len(runs))]), 0 * free.sum())
+        own = sum((loss(free[run], run) for run in runs[self.rank :: self.count]), 0 * free.sum())
         both = self.total(torch.cat([torch.autograd.grad(own, free)[0].flatten(), own[None]]))
         return both[-1] + (x - x.detach()).flatten() @ both[:-1]
 
@@ -68,7 +67,7 @@ class Ranks:
             return own
         whole = own.new_zeros(total, *own.shape[1:])
         whole[self.rows(total)] = own.detach()
-        dist.all_reduce(whole)
+        whole = summed(whole)
         whole[self.rows(total)] = own
         return whole
 
@@ -93,7 +92,7 @@ class Descent:
         # The last entry is 0, or NaN if the loss is not finite on some rank.
         flat = torch.cat([*(g.reshape(-1) for g in gradients), loss.detach().reshape(1) * 0])
         if self.ranks.count > 1:
-            dist.all_reduce(flat)
+            flat = summed(flat)
         norm = float(flat.norm())
         if not math.isfinite(norm):
             self._skipped += 1

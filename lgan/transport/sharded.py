@@ -1,7 +1,6 @@
 """A kernel operator whose rows are shared out among the ranks of torch.distributed."""
 
-import os
-
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -9,6 +8,7 @@ from lgan.transport.kernels import Kernel, kernel_for
 
 # Below this many entries, messages cost more time than the split saves.
 SMALLEST_SHARDED = 2**21
+MOST_DIRECT_RANKS, LARGEST_DIRECT = 4, 2**16
 
 
 class ShardedKernel:
@@ -30,28 +30,36 @@ class ShardedKernel:
         return self._gathered(self._local.apply(columns))
 
     def transpose(self, rows: Tensor) -> Tensor:
-        return _summed(self._local.transpose(rows[..., self._rows]))
+        return summed(self._local.transpose(rows[..., self._rows]))
 
     def round_trip(self, columns: Tensor, row_weights: Tensor) -> Tensor:
-        return _summed(self._local.round_trip(columns, row_weights[..., self._rows]))
+        return summed(self._local.round_trip(columns, row_weights[..., self._rows]))
 
     def gram(self, row_scale: Tensor, basis: Tensor | None) -> Tensor:
-        return _summed(self._local.gram(row_scale[..., self._rows], basis))
+        return summed(self._local.gram(row_scale[..., self._rows], basis))
 
     def _gathered(self, own: Tensor) -> Tensor:
         # A sum of zero-padded parts is exact, and unlike all_gather it allows uneven parts.
         whole = own.new_zeros(*own.shape[:2], self._count)
         whole[..., self._rows] = own
-        return _summed(whole)
+        return summed(whole)
 
 
-def _summed(part: Tensor) -> Tensor:
-    work = dist.all_reduce(part, async_op=True)
-    # Waking a core that has gone to sleep takes longer than one of these messages does.
-    while part.is_cpu and hasattr(os, "sched_yield") and not work.is_completed():
-        os.sched_yield()
-    work.wait()
-    return part
+def summed(part: Tensor) -> Tensor:
+    """The sum of `part` over all ranks, with the same bits on each. It may overwrite `part`."""
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    if not part.is_cpu or ranks > MOST_DIRECT_RANKS or part.numel() > LARGEST_DIRECT:
+        dist.all_reduce(part)
+        return part
+    # gloo's all_reduce takes two rounds and a worker thread, which a short vector can't repay.
+    part = part.contiguous()
+    parts = [part if other == rank else torch.empty_like(part) for other in range(ranks)]
+    others = [other for other in range(ranks) if other != rank]
+    receiving = [dist.irecv(parts[other], other) for other in others]
+    for work in receiving + [dist.isend(part, other) for other in others]:
+        assert work is not None
+        work.wait()
+    return sum(parts[1:], parts[0])
 
 
 def sharded_kernel(x: Tensor, y: Tensor) -> Kernel:
