@@ -29,6 +29,7 @@ LOCAL_EPS = 0.3
 SOLVED_TOGETHER = 32  # Neighbourhoods. Larger batches are several solves, which ranks share out.
 GLOBAL_EPS = 0.003
 SCORED_DRAWS = 64
+FEWEST_JUDGES = 60
 SCORE_BANDWIDTH = 0.1  # In a neighbourhood's frame, where its variance is 1.
 
 
@@ -175,7 +176,8 @@ class SinkhornGAN(BaseGAN):
                 train,
                 scores if held_out else None,
                 # The score is blind to detail finer than its noise, which more steps do improve.
-                leniency=2.0,
+                # But too few held-out rows can't see memorising, so then a gain must show.
+                leniency=-2.0 if local and held_out < FEWEST_JUDGES else 2.0,
                 patience=8 if self.facts["from_data"] else 20,
             )
         ]
