@@ -23,7 +23,6 @@ MODELS = {
         "model": lgan.ConditionalWGAN(critic_lr=1e-12),
         "max_steps": 1000,
     },
-    "wgan_with_score": lambda: {"model": lgan.ConditionalWGAN(score_weight=1.0)},
     "score_fixed_latent": lambda: {"particles": False},
 }
 RUNS = [(method, 10_000) for method in (*MODELS, "flow")] + [
