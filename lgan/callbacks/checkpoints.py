@@ -126,6 +126,10 @@ class Checkpoints(Checkpoint):
                 f"The run can resume from {self.last_model_path}.",
                 file=sys.stderr,
             )
+        if trainer.world_size > 1:
+            # gloo's threads need the interpreter to let go of the last message's tensors, and
+            # abort the process if it is already shutting down.
+            time.sleep(0.3)
         raise SystemExit(128 + number)
 
 
