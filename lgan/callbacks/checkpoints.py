@@ -85,7 +85,7 @@ class Checkpoints(Checkpoint):
             self._save(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._save(trainer, pl_module)
+        self._save_ending(trainer, pl_module)
         if stop := self._poll(trainer, pl_module)[0]:
             self._stop(trainer, pl_module, stop)
         self._signals.release()
@@ -116,10 +116,17 @@ class Checkpoints(Checkpoint):
         self._saved_step, self._saved_choice = trainer.global_step, module.course.chosen_at
         self._saved_at = time.monotonic()
 
+    def _save_ending(self, trainer: Trainer, module: BaseGAN) -> None:
+        if not module.course.finished:
+            module.stop_early()
+            self._saved_step = self._saved_choice = None  # Calibration has changed the model.
+        self._save(trainer, module)
+
     def _stop(self, trainer: Trainer, module: BaseGAN, number: int) -> NoReturn:
         # Lightning kills this process if it sees a rank that it started exit with an error.
         getattr(trainer.strategy.launcher, "procs", []).clear()
-        self._save(trainer, module)
+        self._save(trainer, module)  # A kill may not wait for the calibration.
+        self._save_ending(trainer, module)
         if trainer.is_global_zero:
             print(
                 f"Stopped by {signal.Signals(number).name} at step {trainer.global_step}. "

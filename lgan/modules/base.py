@@ -68,20 +68,28 @@ class BaseGAN(SavedModule):
                     "This Trainer has already taken steps with another module. Use a new Trainer."
                 )
             self.course.load_state_dict(self._saved_course, self.global_step)
+        else:
+            self._set_aside = None
         self._under_way = True
         self._release_cores = take_own_cores(self.trainer)
         self.trainer.should_stop = self.course.finished
         self.data.choose_rows = lambda step: self.course.stage.rows(step)
 
+    def on_train_epoch_end(self) -> None:
+        if self.trainer.should_stop:  # Callbacks see the model before `on_train_end` runs here.
+            self.stop_early()
+
     def on_train_end(self) -> None:
         self._release_cores()
-        if not self.course.finished:  # Something else stopped it, such as max_time.
-            self.course.run.load(self.course.run.best_so_far)
+        self.stop_early()
         self._saved_course, self._under_way = self.course.state_dict(), False
 
     # Stepping
 
     def training_step(self, batch: Rows, batch_idx: int) -> None:
+        if self._set_aside is not None:  # Training goes on after a stop.
+            self.load_state_dict(self._set_aside)
+            self._set_aside = None
         step, self._metrics = self.global_step, {}
         self._mixed = torch.is_autocast_enabled(self.device.type)
         exact = torch.autocast(self.device.type, enabled=False) if self._mixed else nullcontext()

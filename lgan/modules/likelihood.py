@@ -156,7 +156,10 @@ class LikelihoodStart(nn.Module):
             "particles_on_stand_in", min(1_000 + 4 * self.rows, 8_000 * min(particles.dim, 5))
         )
         refit.train, refit.finish, refit.share = train_on_stand_in, forward.calibrate, 2.0
-        return [*stages, reverse.stage("stand_in", min(500 + self.rows, 15_000)), refit]
+        stages.append(reverse.stage("stand_in", min(500 + self.rows, 15_000)))
+        for stage in stages:
+            stage.finish_early = forward.calibrate
+        return [*stages, refit]
 
 
 class _Direction:
@@ -214,14 +217,21 @@ class _Direction:
         """One update on this rank's rows (members, rows, ...) of `size` in all."""
         components = self.particles.components(given)
         losses = -components.log_density(self.trend.remove(target, given))
-        # On few rows, weighting by the predicted spread stops the likelihood from giving up on
-        # noisy ones (Seitzer et al., 2022). The weight depends on y alone, so it adds no bias.
-        spreads = components.log_weights.exp() * components.log_scales.mean(-2, keepdim=True)
-        weights = (by_spread * spreads.detach().sum((-1, -2))).exp()
-        shares = weights / self.module.ranks.total(weights.sum(1, keepdim=True))
-        penalised = losses - pull * components.log_weights.mean((-1, -2))
+        shares = self._shares_by_spread(components) if by_spread else 1 / size
+        penalised = losses - pull * components.log_weights.mean((-1, -2)) if pull else losses
         self.module.descend((shares * penalised).sum() / len(losses), self.name, clip=1.0)
-        self.module.record("negative_log_likelihood", losses.detach().mean(0).sum() / size)
+        if self.module.is_logging:
+            self.module.record("negative_log_likelihood", losses.detach().mean(0).sum() / size)
+
+    @torch.no_grad()
+    def _shares_by_spread(self, components: Components) -> Tensor:
+        """Row weights that stop the likelihood from giving up on noisy rows (Seitzer et al., 2022).
+
+        They depend on y alone, so they add no bias.
+        """
+        spreads = components.log_weights.exp() * components.log_scales.mean(-2, keepdim=True)
+        weights = spreads.sum((-1, -2)).exp()
+        return weights / self.module.ranks.total(weights.sum(1, keepdim=True))
 
     @torch.no_grad()
     def sample(self, given: Tensor, draws: Draws) -> Tensor:

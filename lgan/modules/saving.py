@@ -34,6 +34,8 @@ class SavedModule(BuiltModule):
     _under_way = False
     _fingerprint: str | None = None
     _returning = False
+    _set_aside: dict[str, Any] | None = None
+    """The weights in training, once `stop_early` has put the finished model in their place."""
 
     def setup(self, stage: str) -> None:
         use_safe_checkpoint_io(self.trainer)
@@ -55,11 +57,25 @@ class SavedModule(BuiltModule):
     @contextmanager
     def chosen_weights(self) -> Iterator[Model]:
         """The model with the best weights so far, in place of those in training."""
-        run = self.course.run if self._under_way and not self.course.finished else None
+        run = self.course.run if self._in_training else None
         with run.using(run.best_so_far) if run else nullcontext():
             yield self.model
 
+    @property
+    def _in_training(self) -> bool:
+        return self._under_way and not self.course.finished and self._set_aside is None
+
+    def stop_early(self) -> None:
+        """Choose and calibrate the model of a fit that is cut short. All ranks must call it."""
+        if self._in_training:
+            self._set_aside = {k: v.to("cpu", copy=True) for k, v in self.state_dict().items()}
+            with self.seeded("stop"):
+                self.course.cut_short()
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self.trainer.should_stop:
+            self.stop_early()
+        checkpoint["state_dict"] = self._set_aside or checkpoint["state_dict"]
         for name, values in checkpoint["state_dict"].items():
             if values.isnan().any():
                 raise TrainingError(
@@ -104,7 +120,7 @@ class SavedModule(BuiltModule):
             self.particle_plan = ParticlePlan(**training["particle_plan"])
         self._restore(model, training["facts"])
         self._saved_course, self._fingerprint = training["course"], training["rows"]
-        self._under_way = False
+        self._under_way, self._set_aside = False, None
 
     def _check_resume(self, checkpoint: dict[str, Any]) -> None:
         training, step = checkpoint["lgan_training"], checkpoint["global_step"]

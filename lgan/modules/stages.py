@@ -32,7 +32,8 @@ class Stage:
         patience: How many checks may pass with no clear gain before the stage winds down.
         least_gain: A smaller fall of the mean score is no clear gain, however certain.
         share: Its part of a set number of steps, relative to the other stages.
-        finish: Runs at the end, on the chosen weights.
+        finish: Runs on the chosen weights when the stage ends, or training stops inside it.
+        finish_early: Also runs in that second case, for what a later stage would have done.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Stage:
     least_gain: float = 0.0
     share: float = 1.0
     finish: Callable[[], None] = lambda: None
+    finish_early: Callable[[], None] = lambda: None
 
 
 def errors_worse(scores: Tensor, other: Tensor) -> float:
@@ -208,6 +210,12 @@ class Course:
             if not self.finished:
                 self._begin(self.index + 1, steps)
         return score
+
+    def cut_short(self) -> None:
+        """Leave the networks as the best model that the steps so far can give."""
+        self.run.load(self.run.best_so_far)
+        self.stage.finish()
+        self.stage.finish_early()
 
     def state_dict(self) -> dict[str, Any]:
         names = ("index", "total_steps", "finished", "chosen_at")

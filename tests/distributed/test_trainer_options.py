@@ -1,6 +1,8 @@
 """A stock Trainer's options either work or are refused, and bad numbers never reach the weights."""
 
 import math
+import signal
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -85,6 +87,40 @@ def test_a_fit_that_is_cut_short_gives_the_saved_model_and_resumes_exactly(by, t
     assert same_bits(weights(cut.model), weights(load(tmp_path / "last.ckpt")))
     resumed = fit("wgan", resume=tmp_path / "last.ckpt", **limits)
     assert same_bits(weights(resumed), weights(fit("wgan", **limits)))
+
+
+@pytest.mark.parametrize("by", ["flag", "signal"])
+@pytest.mark.parametrize(
+    ("name", "step"), [("conditional particles", 3), ("conditional particles", 9), ("wgan", 3)]
+)
+def test_a_fit_that_is_cut_short_is_calibrated(name, step, by, tmp_path, monkeypatch):
+    # Sure of a gain, calibration changes the spread whatever these few rows show.
+    monkeypatch.setattr("lgan.latents.calibration.LEAST_GAIN", -math.inf)
+    monkeypatch.setattr("lgan.modules.conditional.errors_worse", lambda *_: -math.inf)
+    stopped = []
+
+    def stop(module):
+        if module.global_step == step:
+            stopped.append((module, weights(module.model.latent)))
+            module.trainer.should_stop = by == "flag" or signal.raise_signal(signal.SIGINT)
+
+    with suppress(SystemExit):
+        fit(name, [AfterStep(stop), Checkpoints(tmp_path)], max_steps=16)
+    [(cut, before)] = stopped
+    spread = "temperature" if name == "wgan" else "calibration"
+    assert not torch.equal(weights(cut.model.latent)[spread], before[spread])
+    cut.trainer.save_checkpoint(tmp_path / "after.ckpt")
+    unbroken = weights(fit(name, max_steps=16))
+    for file in ("best.ckpt", "last.ckpt", "after.ckpt"):
+        assert same_bits(weights(cut.model), weights(load(tmp_path / file)))
+        assert same_bits(weights(fit(name, resume=tmp_path / file, max_steps=16)), unbroken)
+
+
+def test_training_that_goes_on_after_a_stop_is_unchanged_by_it():
+    stopping = AfterStep(lambda module: module.stop_early())
+    assert same_bits(
+        weights(fit("wgan", [stopping], max_steps=5)), weights(fit("wgan", max_steps=5))
+    )
 
 
 def test_a_module_can_be_tested_and_fitted_again():
