@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 LOCK := requirements.lock
 LOCKED_TORCH := 2.13.0
 
-.PHONY: demo test lint setup lock
+.PHONY: demo test lint docs setup lock
 
 demo: $(INSTALLED)
 	$(BIN)/lgan fit --config spiral
@@ -17,6 +17,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# From scratch, as Sphinx warns only about the pages that it reads again.
+docs: $(INSTALLED)
+	rm -rf site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees docs site
+	@echo "Open site/index.html"
 
 setup: $(INSTALLED)
 
