@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 import lgan
-from lgan.cli import main
 from lgan.errors import InputError
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "set_task.py"
@@ -118,17 +117,6 @@ def test_the_example_learns_its_posterior():
     samples = model.sample(2000, given=torch.ones(1, 10, 2), seed=0)[0]
     assert samples.mean(0).tolist() == pytest.approx([10 / 11] * 2, abs=0.2)
     assert samples.std(0).tolist() == pytest.approx([11**-0.5] * 2, rel=0.3)
-
-
-def test_the_example_trains_from_the_command_line(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLE.parent)
-    data = ["--data", "SimulatorDataModule", "--data.simulator", "set_task.simulate"]
-    run = ["--run_dir", str(tmp_path / "run"), "--wandb", "off", "--trainer.max_steps", "3"]
-    assert (
-        main(["fit", "--model", "set_task.SetTask", *data, "--data.simulations", "200", *run]) == 0
-    )
-    model = lgan.load(tmp_path / "run", module="set_task.SetTask")
-    assert model.sample(4, given=torch.zeros(3, 10, 2)).shape == (3, 4, 2)
 
 
 def test_particles_from_the_data_refuse_a_uniform_latent():

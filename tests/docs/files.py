@@ -1,0 +1,60 @@
+"""Made-up stand-ins for the files that the examples name. Only the column names are real."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+ROWS = 150
+MY_TASK = """\
+import lgan
+
+
+class MyGAN(lgan.KernelScoreGAN):
+    def extra_loss(self, generated, x, y):
+        return 0.1 * (generated.mean(1) - x).square().sum(1)
+"""
+
+
+def penguins(path, random):
+    species = random.integers(3, size=ROWS)
+    columns = {
+        "species": np.array(["Adelie", "Chinstrap", "Gentoo"])[species],
+        "bill_length_mm": random.normal(40 + 4 * species, 2).round(1),
+        "body_mass_g": random.normal(3600 + 600 * species, 300).round(),
+    }
+    pd.DataFrame(columns).to_csv(path, index=False)
+
+
+def mixes(random, rows):
+    columns = {"cement": random.uniform(100, 500, rows), "water": random.uniform(120, 240, rows)}
+    return pd.DataFrame(columns).round(1)
+
+
+def concrete(path, random):
+    frame = mixes(random, ROWS)
+    strength = 20 * frame.cement / frame.water * random.lognormal(0, 0.1, ROWS)
+    frame.assign(strength=strength.round(2)).to_csv(path, index=False)
+
+
+def new_mixes(path, random):
+    mixes(random, 3).to_csv(path, index=False)
+
+
+def my_task(path, random):
+    path.write_text(MY_TASK)
+
+
+FILES = {
+    "penguins.csv": penguins,
+    "concrete.csv": concrete,
+    "new_mixes.csv": new_mixes,
+    "my_task.py": my_task,
+}
+
+
+def make_files(text):
+    """Write each file that the text names to the current folder. A module goes by its stem."""
+    for name, write in FILES.items():
+        if name.removesuffix(".py") in text:
+            write(Path(name), np.random.default_rng(0))
