@@ -1,5 +1,6 @@
 """Checkpoints that survive a kill, and a clean stop on SIGTERM or Ctrl-C."""
 
+import atexit
 import signal
 import sys
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
+import torch.distributed as dist
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
@@ -134,10 +136,17 @@ class Checkpoints(Checkpoint):
                 file=sys.stderr,
             )
         if trainer.world_size > 1:
-            # gloo's threads need the interpreter to let go of the last message's tensors, and
-            # abort the process if it is already shutting down.
-            time.sleep(0.3)
+            atexit.register(_close_process_group)
         raise SystemExit(128 + number)
+
+
+def _close_process_group() -> None:
+    """Join gloo's threads, which abort the process if they release a tensor while Python exits.
+
+    They end only with the group's last reference, and DDP holds one until the trainer tears down.
+    """
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def _write(trainer: Trainer, path: str) -> None:

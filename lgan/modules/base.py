@@ -12,7 +12,6 @@ from lgan.data import Rows
 from lgan.errors import InputError
 from lgan.metrics.held_out import evaluate_model
 from lgan.modules.building import LatentKind, check_choice
-from lgan.modules.cores import take_own_cores
 from lgan.modules.descent import Descent
 from lgan.modules.saving import SavedModule
 from lgan.modules.stages import Course, Stage
@@ -71,7 +70,6 @@ class BaseGAN(SavedModule):
         else:
             self._set_aside = None
         self._under_way = True
-        self._release_cores = take_own_cores(self.trainer)
         self.trainer.should_stop = self.course.finished
         self.data.choose_rows = lambda step: self.course.stage.rows(step)
 
@@ -80,7 +78,6 @@ class BaseGAN(SavedModule):
             self.stop_early()
 
     def on_train_end(self) -> None:
-        self._release_cores()
         self.stop_early()
         self._saved_course, self._under_way = self.course.state_dict(), False
 

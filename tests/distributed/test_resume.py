@@ -16,7 +16,6 @@ from tests.distributed.cases import (
     Score,
     cloud,
     fit,
-    pairs,
     same_bits,
     trainer_for,
     weights,
@@ -114,7 +113,7 @@ def test_other_rows_particles_modules_and_fewer_steps_are_refused(checkpoint):
     attempts = {
         "other rows": (trainer_for(), module(), cloud(seed=1)),
         "count is 6": (trainer_for([ParticleLatent(6, start="random")]), module(), cloud()),
-        "not a Score": (trainer_for(), Score(), pairs()),
+        "not a Score": (trainer_for(), Score(), CASES["conditional particles"].data()),
         "nothing to train": (trainer_for(max_steps=3), module(), cloud()),
     }
     for message, (trainer, *arguments) in attempts.items():
