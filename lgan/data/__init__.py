@@ -3,6 +3,7 @@
 from lgan.data.arrays import ArrayDataModule, FileDataModule
 from lgan.data.base import STEPS_PER_EPOCH, DataModule, Rows
 from lgan.data.distributions import GaussianMixture, Helix, Spiral, SwissRoll
+from lgan.data.images import ImageDataModule
 from lgan.data.layouts import mode_centres, unequal_masses
 from lgan.data.sbibm import SBIBM_TASKS
 from lgan.data.simulators import SbibmDataModule, SimulatorDataModule
@@ -24,6 +25,7 @@ __all__ = [
     "GaussianMixture",
     "Helix",
     "HelixDataModule",
+    "ImageDataModule",
     "MixtureDataModule",
     "Rows",
     "SbibmDataModule",

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lgan.data.base import DataModule
+from lgan.data.fitting import fit_condition
 from lgan.data.raw import RawRows, column_names, is_labelled, pair_rows
 from lgan.data.splitting import Encodings
 from lgan.encoding import find_column, fit_encoding
@@ -41,7 +42,7 @@ class _ColumnsDataModule(DataModule):
                     f"{next(iter(misplaced))!r} is a condition. Only generated columns take bounds."
                 )
         x = fit_encoding(rows.x, kinds=x_kinds, bounds=bounds)
-        return x, None if rows.y is None else fit_encoding(rows.y, given=True, kinds=y_kinds)
+        return x, fit_condition(rows.y, x, y_kinds)
 
 
 class ArrayDataModule(_ColumnsDataModule):

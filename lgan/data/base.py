@@ -1,15 +1,18 @@
 """The DataModule that all others extend: split, encode, and serve batches by step."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
+from lgan.data.fitting import fit_condition, fit_values
+from lgan.data.lazy import EncodedRows, LazyArray
+from lgan.data.measured import Measure, MeasuredRows, take_measurements
 from lgan.data.raw import RawRows, pair_rows
 from lgan.data.splitting import Encodings, choose_test_rows, unencodable_rows
-from lgan.encoding import Encoding, fit_encoding
+from lgan.encoding import Encoding, ImageEncoding, LabelEncoding
 from lgan.errors import InputError
 from lgan.randomness import random_stream, stream_seed
 
@@ -18,7 +21,10 @@ DEFAULT_BATCH_SIZE = 256
 
 
 class Rows(NamedTuple):
-    """Encoded rows. `index` numbers them within their split."""
+    """Encoded rows. `index` numbers them within their split.
+
+    The images of a whole split may be `EncodedRows`, so index a bounded number of rows first.
+    """
 
     x: Tensor
     y: Tensor | None
@@ -37,12 +43,16 @@ class DataModule(LightningDataModule):
     """
 
     fresh = False
+    found_labels = False
+    """Whether the conditions are labels that nobody asked for, and that a model may ignore."""
     x_encoding: Encoding
     y_encoding: Encoding | None
     train: Rows
     test: Rows
     raw_train: RawRows
     raw_test: RawRows
+    loaded: tuple[RawRows, RawRows]
+    """The two raw splits as they were loaded, with no simulated conditions."""
 
     def __init__(self, test_fraction: float = 0.1, seed: int = 0) -> None:
         super().__init__()
@@ -52,6 +62,7 @@ class DataModule(LightningDataModule):
         self.seed = seed
         self.choose_rows: Callable[[int], Tensor] = self._random_rows
         self._adopted: Encodings | None = None
+        self._measure: Measure | None = None
         self._is_set_up = False
 
     def load_rows(self) -> tuple[Any, Any]:
@@ -64,7 +75,44 @@ class DataModule(LightningDataModule):
 
     def fit_encodings(self, rows: RawRows) -> Encodings:
         """The encodings of x and y, fitted on the training rows alone."""
-        return fit_encoding(rows.x), None if rows.y is None else fit_encoding(rows.y, given=True)
+        x = fit_values(rows.x)
+        return x, fit_condition(rows.y, x)
+
+    @property
+    def classes(self) -> int:
+        """How many classes there are, if the rows are images and their condition is a class."""
+        self.setup()
+        y = self.y_encoding
+        is_class = isinstance(y, LabelEncoding) and y.number is None
+        return y.shape[0] if y and is_class and isinstance(self.x_encoding, ImageEncoding) else 0
+
+    @property
+    def measured(self) -> bool:
+        """Whether the conditions are simulated by `measure_with`."""
+        return self._measure is not None
+
+    @property
+    def augments(self) -> bool:
+        """Whether reading a training row gives another version of it each time."""
+        return isinstance(self.raw_train.x, LazyArray) and self.raw_train.x.is_random
+
+    def measure_with(self, measure: Measure | None) -> None:
+        """Simulate the condition of each image, or stop doing so.
+
+        `measure(x, generator)` maps float32 images (n, C, H, W) in the user's units to their
+        measurements (n, ...). A split has one fixed measurement a row, and a batch has new ones.
+        """
+        before = self._measure, self._adopted
+        if measure is None and self.measured:
+            self._adopted = None
+        self._measure = measure
+        if self._is_set_up:
+            try:
+                self._encode_splits()
+            except Exception:
+                self._measure, self._adopted = before
+                self._encode_splits()
+                raise
 
     def adopt_encodings(self, x: Encoding, y: Encoding | None) -> None:
         """Encode the rows as a trained model expects them, instead of fitting new encodings."""
@@ -81,9 +129,11 @@ class DataModule(LightningDataModule):
             found = "only one row" if len(rows.x) else "no rows"
             raise InputError(f"The data has {found}. Give at least 2, one for each example.")
         try:
-            self.x_encoding, self.y_encoding = self._split(rows)
+            self._fitted = self._split(rows)
             self._encode_splits()
         except InputError:
+            if self.measured or isinstance(rows.x, LazyArray):
+                raise
             # That error counted rows within a split. On all rows, it gives the user's numbers.
             self.x_encoding, self.y_encoding = self._adopted or self.fit_encodings(rows)
             self.encode(rows, 0, "check")
@@ -101,13 +151,26 @@ class DataModule(LightningDataModule):
     def fingerprint(self) -> str:
         """A hash of the training rows, which changes when they do."""
         self.setup()
-        return self.raw_train.digest()
+        return self.loaded[0].digest()
 
     def batch(self, step: int) -> Rows:
         """The global batch of a step. Every rank gets all of it, and the module slices."""
         index = self.choose_rows(step)
-        x, y, _ = self.train
-        return Rows(x[index], None if y is None else y[index], index)
+        if not (self.measured or self.augments) or not index.numel():
+            x, y, _ = self.train
+            return Rows(x[index], None if y is None else y[index], index)
+        rows = self.draw_rows(index.flatten(), step)
+        if self._measure is not None:
+            random = random_stream(self.seed, step, "batch measurements")
+            rows = RawRows(rows.x, take_measurements(self._measure, rows.x, random))
+        x, y, _ = self.encode(rows if self.y_encoding else RawRows(rows.x, None), step, "batch")
+        return Rows(
+            x.unflatten(0, index.shape), y if y is None else y.unflatten(0, index.shape), index
+        )
+
+    def draw_rows(self, index: Tensor, step: int) -> RawRows:
+        """The loaded training rows at `index`, as this step sees them."""
+        return self.loaded[0].take(index)
 
     def train_dataloader(self) -> "Batches":
         return Batches(self._current_batch, STEPS_PER_EPOCH)
@@ -136,23 +199,45 @@ class DataModule(LightningDataModule):
         Adopted encodings play no part, so that a later test sees the split that training saw.
         """
         if (own := self.load_test_rows()) is not None:
-            self.raw_train, self.raw_test = rows, pair_rows(*own)
-            return self._adopted or self.fit_encodings(rows)
+            self.loaded = rows, pair_rows(*own)
+            return self.fit_encodings(rows)
         is_test = choose_test_rows(len(rows.x), self.test_fraction, self.seed)
         while True:
             train, test = (~is_test).nonzero()[:, 0], is_test.nonzero()[:, 0]
-            self.raw_train, self.raw_test = rows.take(train), rows.take(test)
-            encodings = self.fit_encodings(self.raw_train)
+            self.loaded = rows.subset(train), rows.subset(test)
+            encodings = self.fit_encodings(self.loaded[0])
             # The only rows of a rare category have to train, or the model couldn't know it.
             if not (stranded := unencodable_rows(rows, test, encodings)):
                 return encodings
             is_test[stranded] = False
 
     def _encode_splits(self) -> None:
-        if self._adopted is not None:
-            self.x_encoding, self.y_encoding = self._adopted
+        self.x_encoding, self.y_encoding = self._adopted or self._fitted
+        self.raw_train, self.raw_test = self.loaded
+        if self._measure is not None:
+            self._measure_splits(self._measure)
+        elif self.found_labels and self.y_encoding is None:
+            self.raw_train, self.raw_test = (RawRows(rows.x, None) for rows in self.loaded)
         self.train = self.encode(self.raw_train, 0, "train")
         self.test = self.encode(self.raw_test, 0, "test")
+
+    def _measure_splits(self, measure: Measure) -> None:
+        if self.raw_train.y is not None and not self.found_labels:
+            raise InputError(
+                "This data has conditions of its own, so it can't be measured with an operator. "
+                "Leave given out, or use a module that takes conditions, such as KernelScoreGAN."
+            )
+        if not isinstance(self.x_encoding, ImageEncoding):
+            raise InputError(
+                "An operator measures images (N, C, H, W), but a row here has shape "
+                f"{self.x_encoding.shape}. Give grey images a channel axis."
+            )
+        train = MeasuredRows(self.raw_train.x, measure, self.seed, "train")
+        test = MeasuredRows(self.raw_test.x, measure, self.seed, "test", train.shape[1:])
+        self.raw_train, self.raw_test = RawRows(train.images, train), RawRows(test.images, test)
+        adopted = self._adopted and self._adopted[1]
+        if not (isinstance(adopted, ImageEncoding) and adopted.row_shape == train.shape[1:]):
+            self.y_encoding = fit_values(train, given=True)
 
     def _random_rows(self, step: int) -> Tensor:
         generator = random_stream(self.seed, step, "batch rows")
@@ -170,6 +255,8 @@ class DataModule(LightningDataModule):
 def _encode(encoding: Encoding, values: Any, seed: int) -> Tensor:
     if not len(values):
         return torch.empty(0, *encoding.shape, dtype=torch.float32)
+    if isinstance(values, LazyArray):
+        return cast(Tensor, EncodedRows(values, encoding))
     return encoding.encode(values, seed=seed)
 
 

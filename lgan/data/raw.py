@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from lgan.data.lazy import LazyArray
+from lgan.encoding.arrays import as_array
 from lgan.errors import InputError
 
 
@@ -19,6 +21,11 @@ class RawRows(NamedTuple):
     def take(self, positions: Tensor) -> "RawRows":
         """The rows at `positions`, in the same kind of container."""
         return RawRows(*(_take(values, positions.numpy()) for values in self))
+
+    def subset(self, positions: Tensor) -> "RawRows":
+        """As `take`, but lazy rows stay unread."""
+        at = positions.numpy()
+        return RawRows(*(v.subset(at) if isinstance(v, LazyArray) else _take(v, at) for v in self))
 
     def digest(self) -> str:
         """A hash of the values, their order and the columns' names."""
@@ -58,7 +65,7 @@ def _as_rows(values: Any, name: str) -> Any:
         values = values.detach().cpu()
     elif isinstance(values, Mapping):
         values = _as_table(values, name)
-    elif not is_labelled(values):
+    elif not (is_labelled(values) or isinstance(values, LazyArray)):
         try:
             values = np.asanyarray(values)
         except ValueError as error:
@@ -85,8 +92,10 @@ def _take(values: Any, positions: np.ndarray) -> Any:
 
 
 def _value_bytes(values: Any) -> bytes:
-    if isinstance(values, Tensor):
-        values = values.double().numpy()  # NumPy has no bfloat16.
+    if isinstance(values, LazyArray):
+        return values.digest()
+    if isinstance(values, Tensor):  # NumPy has no bfloat16.
+        values = as_array(values) if values.is_complex() else values.double().numpy()
     if is_labelled(values) or values.dtype == object:
         import pandas as pd
 

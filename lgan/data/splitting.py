@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from lgan.data.lazy import LazyArray
 from lgan.data.raw import RawRows
 from lgan.encoding import Encoding
 from lgan.errors import InputError
@@ -27,8 +28,8 @@ def unencodable_rows(rows: RawRows, positions: Tensor, encodings: Encodings) -> 
     if not len(positions):
         return []
     try:
-        for encoding, values in zip(encodings, rows.take(positions), strict=True):
-            if encoding is not None:
+        for encoding, values in zip(encodings, rows.subset(positions), strict=True):
+            if encoding is not None and not isinstance(values, LazyArray):
                 encoding.encode(values)
     except InputError:
         if len(positions) == 1:

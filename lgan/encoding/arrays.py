@@ -23,7 +23,7 @@ _MOST_SUMMARY_LINES = 20
 def as_array(values: Any) -> np.ndarray:
     """Any array-like as a NumPy array, without a copy where possible."""
     if isinstance(values, Tensor):
-        values = values.detach().cpu()
+        values = values.detach().cpu().resolve_conj()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
     try:
         return np.asarray(values)
@@ -62,19 +62,8 @@ def _place(index: tuple[Any, ...]) -> str:
     return f"row {index[0]}, column {','.join(map(str, index[1:])) or 0} (counting from 0)"
 
 
-def _scaled_shape(row_shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Images share one map per channel. Everything else has one for each element."""
-    return (row_shape[0], 1, 1) if len(row_shape) == 3 else row_shape or (1,)
-
-
-def _labels(shape: tuple[int, ...], given: bool) -> list[str]:
+def element_names(shape: tuple[int, ...], given: bool) -> list[str]:
     return [("y" if given else "x") + "_".join(map(str, index)) for index in np.ndindex(shape)]
-
-
-def _column_names(row_shape: tuple[int, ...], given: bool) -> list[str]:
-    if len(row_shape) == 3:
-        return [f"channel{channel}" for channel in range(row_shape[0])]
-    return _labels(row_shape or (1,), given)
 
 
 def _bounds_by_name(bounds: Any, names: list[str]) -> dict[str, Any]:
@@ -90,8 +79,44 @@ def _bounds_by_name(bounds: Any, names: list[str]) -> dict[str, Any]:
     return dict(zip(names, np.broadcast_to(pairs, (len(names), 2)).tolist(), strict=True))
 
 
-class ArrayEncoding(Encoding):
-    """Rows of `row_shape`. Samples come back in `dtype`, as tensors if `is_tensor`."""
+class ShapedEncoding(Encoding):
+    """Numeric rows of `row_shape`. Samples come back in `dtype`, as tensors if `is_tensor`."""
+
+    def __init__(
+        self, row_shape: tuple[int, ...], dtype: str, is_tensor: bool, given: bool
+    ) -> None:
+        super().__init__()
+        self.row_shape, self.shape, self.given = row_shape, row_shape or (1,), given
+        self.dtype, self.is_tensor = np.dtype(dtype), is_tensor
+        self._decoded_dtype = torch.float32 if np.can_cast(dtype, np.float32) else torch.float64
+
+    def read(self, values: Any) -> Tensor:
+        return torch.from_numpy(self._rows(values).astype(float))
+
+    def present(self, decoded: Tensor) -> Any:
+        """With the leading dimensions kept, and rows of the shape and type that were fitted."""
+        rows = decoded if self.row_shape else decoded.squeeze(-1)
+        rows = rows.round() if self.dtype.kind != "f" else rows
+        rows = rows.to(getattr(torch, self.dtype.name, torch.float64))
+        return rows if self.is_tensor else rows.detach().cpu().numpy()
+
+    def _rows(self, values: Any) -> np.ndarray:
+        array = as_numbers(values)
+        if array.size == 0:
+            raise InputError("there are no rows")
+        if array.shape[1:] == self.shape:
+            return array
+        if array.shape == self.shape or (array.ndim == 1 and self.shape == (1,)):
+            return array.reshape(-1, *self.shape)
+        expected = ", ".join(map(str, ("n", *self.shape)))
+        raise InputError(
+            f"{'the condition has' if self.given else 'the values have'} shape {array.shape}, "
+            f"but the model was fitted on shape ({expected})"
+        )
+
+
+class ArrayEncoding(ShapedEncoding):
+    """One map for each element of a row."""
 
     def __init__(
         self,
@@ -101,19 +126,17 @@ class ArrayEncoding(Encoding):
         is_tensor: bool,
         given: bool,
     ) -> None:
-        super().__init__()
-        self.specs, self.row_shape, self.given = specs, row_shape, given
-        self.dtype, self.is_tensor = np.dtype(dtype), is_tensor
-        self.shape = row_shape or (1,)
-        self.names = _labels(self.shape, given)
-        self.numbers = NumberMap(specs, _scaled_shape(row_shape))
-        self._decoded_dtype = torch.float32 if np.can_cast(dtype, np.float32) else torch.float64
+        super().__init__(row_shape, dtype, is_tensor, given)
+        self.specs, self.names = specs, element_names(self.shape, given)
+        # Image models that were saved before ImageEncoding have one map for each channel.
+        is_per_element = len(specs) == len(self.names)
+        self.numbers = NumberMap(specs, self.shape if is_per_element else (len(specs), 1, 1))
 
     @classmethod
     def fit(cls, values: Any, given: bool, kinds: Mapping[str, str] | None, bounds: Any) -> Self:
         array = as_numbers(values)
         row_shape = array.shape[1:]
-        names = _column_names(row_shape, given)
+        names = element_names(row_shape or (1,), given)
         kinds, stated = by_column(kinds, names), _bounds_by_name(bounds, names)
         if unusable := set(kinds.values()) - {"real", "integer"}:
             raise InputError(
@@ -163,9 +186,6 @@ class ArrayEncoding(Encoding):
             encoded[block] = numbers.encode(torch.from_numpy(rows[block].astype(float)), noise)
         return encoded
 
-    def read(self, values: Any) -> Tensor:
-        return torch.from_numpy(self._rows(values).astype(float))
-
     def encode_read(self, rows: Tensor, noise: torch.Generator | None = None) -> Tensor:
         return self.numbers.encode(rows, noise)
 
@@ -178,38 +198,15 @@ class ArrayEncoding(Encoding):
     def decode(self, encoded: Tensor) -> Tensor:
         return self.numbers.decode(encoded).to(self._decoded_dtype)
 
-    def present(self, decoded: Tensor) -> Any:
-        """With the leading dimensions kept, and rows of the shape and type that were fitted."""
-        rows = decoded if self.row_shape else decoded.squeeze(-1)
-        rows = rows.round() if self.dtype.kind != "f" else rows
-        rows = rows.to(getattr(torch, self.dtype.name, torch.float64))
-        return rows if self.is_tensor else rows.detach().cpu().numpy()
-
     def outside(self, values: Any) -> list[str]:
         columns = self._rows(values)
         columns = columns.reshape(len(columns), len(self.specs), -1)
-        names = _column_names(self.row_shape, self.given)
-        found = (spec.outside(columns[:, at], names[at]) for at, spec in enumerate(self.specs))
+        found = (spec.outside(columns[:, at], self.names[at]) for at, spec in enumerate(self.specs))
         return [message for message in found if message]
 
     def summary(self) -> list[str]:
-        names = _column_names(self.row_shape, self.given)
-        if len(names) > _MOST_SUMMARY_LINES:
+        if len(self.names) > _MOST_SUMMARY_LINES:
             low = min(spec.low.seen for spec in self.specs)
             high = max(spec.high.seen for spec in self.specs)
-            return [f"{len(names)} numeric columns of shape {self.shape}, {low:g} to {high:g}"]
-        return [f"{name}: {spec.in_words()}" for name, spec in zip(names, self.specs, strict=True)]
-
-    def _rows(self, values: Any) -> np.ndarray:
-        array = as_numbers(values)
-        if array.size == 0:
-            raise InputError("there are no rows")
-        if array.shape[1:] == self.shape:
-            return array
-        if array.shape == self.shape or (array.ndim == 1 and self.shape == (1,)):
-            return array.reshape(-1, *self.shape)
-        expected = ", ".join(map(str, ("n", *self.shape)))
-        raise InputError(
-            f"{'the condition has' if self.given else 'the values have'} shape {array.shape}, "
-            f"but the model was fitted on shape ({expected})"
-        )
+            return [f"{len(self.names)} numeric columns of shape {self.shape}, {low:g} to {high:g}"]
+        return [f"{self.names[at]}: {spec.in_words()}" for at, spec in enumerate(self.specs)]

@@ -14,7 +14,9 @@ _WINDOW, _SMALLEST_WINDOW = 200, 30
 
 def set_bounds(spec: NumberSpec, ordered: np.ndarray, stated: Bounds | None, name: str) -> None:
     """Fill in both bounds: as stated where they are, otherwise as the sorted values show them."""
-    stated_low, stated_high = _checked(stated, spec, name)
+    stated_low, stated_high = checked_bounds(
+        stated, (spec.low.seen, spec.high.seen), f"column {name!r}"
+    )
     # The upper edge is the lower edge of the negated values.
     for edge, sign, inward, wanted in (
         (spec.low, 1, ordered, stated_low),
@@ -34,22 +36,21 @@ def set_bounds(spec: NumberSpec, ordered: np.ndarray, stated: Bounds | None, nam
         edge.holds_atom = piled_up and edge.bound == edge.seen
 
 
-def _checked(
-    stated: Bounds | None, spec: NumberSpec, name: str
+def checked_bounds(
+    stated: Bounds | None, seen: tuple[float, float], name: str
 ) -> tuple[float | None, float | None]:
+    """The stated bounds as numbers, if they hold the range that was seen."""
     if stated is None:
         return None, None
     try:
         low, high = (None if bound is None else float(bound) for bound in stated)
     except (TypeError, ValueError):
-        raise InputError(f"bounds for {name!r} must be (low, high), got {stated!r}") from None
+        raise InputError(f"bounds for {name} must be (low, high), got {stated!r}") from None
     # Data held in float32 may miss a stated bound by a rounding error.
-    slack = 1e-7 * max(abs(spec.low.seen), abs(spec.high.seen))
-    if not (low is None or low <= spec.low.seen + slack) or not (
-        high is None or high >= spec.high.seen - slack
-    ):
+    slack = 1e-7 * max(map(abs, seen))
+    if not (low is None or low <= seen[0] + slack) or not (high is None or high >= seen[1] - slack):
         raise InputError(
-            f"column {name!r} runs from {spec.low.seen:g} to {spec.high.seen:g}, outside its "
+            f"{name} runs from {seen[0]:g} to {seen[1]:g}, outside its "
             f"bounds ({low}, {high}): widen the bounds or correct the data"
         )
     return low, high

@@ -5,12 +5,14 @@ from typing import Any
 
 from lgan.encoding.arrays import ArrayEncoding, as_array
 from lgan.encoding.base import Encoding
+from lgan.encoding.images import ImageEncoding
 from lgan.encoding.labels import LabelEncoding, are_labels
 from lgan.encoding.table import TableEncoding, is_table
 from lgan.errors import InputError
 
 _RESTORERS: dict[str, Callable[[dict[str, Any]], Encoding]] = {
     "array": ArrayEncoding.restore,
+    "image": ImageEncoding.restore,
     "labels": LabelEncoding.restore,
     "table": TableEncoding.restore,
 }
@@ -38,6 +40,10 @@ def fit_encoding(
     n_rows = len(array) if array.ndim else 1
     if n_rows < 2 or array.size == 0:
         raise InputError(f"fitting needs at least 2 rows of data, got shape {array.shape}")
+    if array.ndim == 4 or (given and array.ndim > 1 and array.dtype.kind == "c"):
+        if kinds:
+            raise InputError("Images have no columns to give kinds to. Leave kinds out.")
+        return ImageEncoding.fit(values, given, bounds)
     if given and not kinds and are_labels(array):
         return LabelEncoding.fit(values)
     return ArrayEncoding.fit(values, given, kinds, bounds)

@@ -30,6 +30,14 @@ def are_labels(array: np.ndarray) -> bool:
     return array.dtype.kind in "bUS"
 
 
+def are_classes(values: Any) -> bool:
+    """Whether a condition of images names classes: a single column of text or whole numbers."""
+    if np.ndim(values) == 0 or np.shape(values)[1:] not in ((), (1,)):
+        return False
+    array = as_array(values).reshape(-1)
+    return array.dtype.kind in "iu" or are_labels(array)
+
+
 class LabelEncoding(Encoding):
     """One-hot labels. Integers may be counts, so they keep their value as a last column, and a
     new one is placed between its neighbours.
@@ -49,14 +57,15 @@ class LabelEncoding(Encoding):
         self.keep("decoded_labels", labels if number else range(len(labels)))
 
     @classmethod
-    def fit(cls, values: Any) -> Self:
-        array = as_array(values)
-        numeric = array.dtype.kind in "iuf"
+    def fit(cls, values: Any, categorical: bool = False) -> Self:
+        """With `categorical`, integers are mere names, with no order and nothing between them."""
+        array = as_array(values).reshape(-1)
+        numeric = array.dtype.kind in "iuf" and not categorical
         labels, counts = np.unique(_comparable(array), return_counts=True)
         if len(labels) > MOST_CATEGORIES:
             raise InputError(
                 f"the condition has {len(labels):,} distinct labels and the limit is "
-                f"{MOST_CATEGORIES:,}: group them, or pass numbers"
+                f"{MOST_CATEGORIES:,}: group them, or pass quantities as floats"
             )
         number = fit_number(array, "label", given=True) if numeric else None
         shares = (counts / len(array)).tolist()

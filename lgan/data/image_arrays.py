@@ -1,0 +1,71 @@
+"""Images in an array, in memory or mapped from a file. The array is never copied whole."""
+
+import hashlib
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lgan.data.lazy import LazyArray, RowCache
+from lgan.encoding import as_real
+from lgan.encoding.arrays import as_array
+from lgan.encoding.base import row_blocks
+from lgan.encoding.pixels import Range, check_image_shape, finite_range, has_channels_last
+from lgan.errors import InputError
+from lgan.imagefiles.resizing import Size, resized
+
+
+def channels_first(images: np.ndarray, name: str) -> np.ndarray:
+    """A view (N, C, H, W) of images that are (N, H, W), (N, H, W, C) or that already."""
+    if images.ndim not in (3, 4):
+        raise InputError(
+            f"{name} has shape {images.shape}, but images are (N, C, H, W), or (N, H, W) if grey."
+        )
+    if images.ndim == 3:
+        return images[:, None]
+    return np.moveaxis(images, 3, 1) if has_channels_last(images.shape[1:]) else images
+
+
+class ArrayImages(LazyArray):
+    """Only a condition may be complex. It is then read as real, with twice the channels."""
+
+    def __init__(self, images: Any, size: Size | None, name: str, given: bool = False) -> None:
+        self.is_tensor, self._size, self._name = isinstance(images, Tensor), size, name
+        self._array = channels_first(as_array(images), name)
+        if self._array.dtype.kind not in ("biufc" if given else "biuf"):
+            raise InputError(
+                f"{name} holds {self._array.dtype}, but images are real numbers. "
+                "Put the parts of complex ones in two channels."
+            )
+        check_image_shape((self._array.shape[1], *(size or self._array.shape[2:])), name)
+        empty = self._converted(self._array[:0])
+        self.shape = (len(self._array), *empty.shape[1:])
+        resizes = self.shape[2:] != self._array.shape[2:]
+        self._cache = RowCache(self.shape, empty.dtype) if resizes else None
+
+    def read(self, positions: np.ndarray) -> np.ndarray:
+        if self._cache is None:
+            return self._converted(self._array[positions])
+        return self._cache.read(positions, lambda at: self._converted(self._array[at, None])[0])
+
+    def digest(self) -> bytes:
+        return self._scan[0]
+
+    def whole_range(self) -> Range:
+        return self._scan[1]
+
+    def _converted(self, images: np.ndarray) -> np.ndarray:
+        native = np.ascontiguousarray(images, images.dtype.newbyteorder("="))
+        return resized(as_real(native), self._size)
+
+    @cached_property
+    def _scan(self) -> tuple[bytes, Range]:
+        """One pass in small blocks, which also refuses NaN before training starts."""
+        digest, ends = hashlib.sha256(self._array.dtype.name.encode()), []
+        for block in row_blocks(len(self), math.prod(self._array.shape[1:])):
+            rows = np.ascontiguousarray(self._array[block])
+            digest.update(rows.data)
+            ends += finite_range(as_real(rows), self._name, block.start)
+        return digest.digest(), (min(ends), max(ends))
