@@ -53,44 +53,39 @@ def public_modules() -> list[ModuleType]:
     return [lgan, *(module for module in modules if hasattr(module, "__all__"))]
 
 
-def reference_page(module: ModuleType, homes: dict[int, str]) -> str:
-    """A table of the module's names, then the entries of those whose home it is."""
+def reference_page(module: ModuleType, homes: dict[Any, str]) -> str:
+    """A table of the module's classes and functions, then the entries whose home it is."""
     title = module.__name__
-    values = {name: getattr(module, name) for name in module.__all__}
-    table = [f"   ~{homes[id(value)].removeprefix(f'{title}.')}" for value in values.values()]
-    entries = [
-        entry(f"{title}.{name}", value, homes)
-        for name, value in values.items()
-        if homes[id(value)] == f"{title}.{name}"
-    ]
+    table, entries = [".. autosummary::", "   :signatures: none", ""], []
+    for name in module.__all__:
+        value, path = getattr(module, name), f"{title}.{name}"
+        if not (inspect.isclass(value) or inspect.isroutine(value)):
+            entries.append(f".. py:data:: {path}\n   :type: {type(value).__name__}")
+            continue
+        table.append(f"   ~{homes[value].removeprefix(f'{title}.')}")
+        if homes[value] == path:
+            is_class = inspect.isclass(value)
+            entries.append(class_entry(value, homes) if is_class else f".. autofunction:: {path}")
     heading = f"{title}\n{'=' * len(title)}"
-    summary = "\n".join([".. autosummary::", "   :signatures: none", "", *table])
-    return "\n\n".join([heading, f".. automodule:: {title}", summary, *entries]) + "\n"
+    return "\n\n".join([heading, f".. automodule:: {title}", "\n".join(table), *entries]) + "\n"
 
 
-def entry(path: str, value: Any, homes: dict[int, str]) -> str:
-    if inspect.isroutine(value):
-        return f".. autofunction:: {path}"
-    if not inspect.isclass(value):
-        return f".. py:data:: {path}\n   :type: {type(value).__name__}"
-    # A class also shows what it inherits from lgan's private bases, which have no entry.
-    described_elsewhere = [
-        base.__name__
-        for base in value.__mro__[1:]
-        if id(base) in homes or not base.__module__.startswith("lgan.")
-    ]
-    return (
-        f".. autoclass:: {path}\n   :members:\n   :show-inheritance:\n"
-        f"   :inherited-members: {', '.join(described_elsewhere)}"
-    )
+def class_entry(cls: type, homes: dict[Any, str]) -> str:
+    """A class also shows what it gets from lgan's private bases, which have no entry."""
+    entry = f".. autoclass:: {homes[cls]}\n   :members:\n   :show-inheritance:"
+    known = [b for b in cls.__mro__[1:] if b in homes or not b.__module__.startswith("lgan.")]
+    if all(base in known for base in cls.__bases__):
+        return entry
+    return f"{entry}\n   :inherited-members: {', '.join(base.__name__ for base in known)}"
 
 
 def write_pages(app: Sphinx) -> None:
     modules = public_modules()
-    homes: dict[int, str] = {}  # An object with two public names is described under the shorter.
+    homes: dict[Any, str] = {}  # An object with two public names is described under the shorter.
     for module in modules:
         for name in module.__all__:
-            homes.setdefault(id(getattr(module, name)), f"{module.__name__}.{name}")
+            if callable(value := getattr(module, name)):
+                homes.setdefault(value, f"{module.__name__}.{name}")
     folder = DOCS / "api"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
@@ -100,6 +95,10 @@ def write_pages(app: Sphinx) -> None:
     reference = "\n".join(f"api/{module.__name__}" for module in modules)
     navigation = NAVIGATION.format(manual="\n".join(manual_pages(readme)), reference=reference)
     (DOCS / "index.md").write_text(front_page(readme) + navigation, "utf-8")
+
+
+def link_front_page(app: Sphinx, page: str, source: list[str]) -> None:
+    source[0] = source[0].replace("](../README.md", "](index.md")
 
 
 def keep_plain(app: Sphinx, what: str, name: str, obj: Any, options: Any, lines: list[str]) -> None:
@@ -115,4 +114,5 @@ def escaped(found: re.Match[str]) -> str:
 
 def setup(app: Sphinx) -> None:
     app.connect("builder-inited", write_pages)
+    app.connect("source-read", link_front_page)
     app.connect("autodoc-process-docstring", keep_plain, priority=400)  # Before napoleon's.
