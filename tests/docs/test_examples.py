@@ -18,7 +18,8 @@ from tests.docs.files import make_files
 from tests.docs.pages import examples, run_page
 
 ROOT = Path(__file__).parents[2]
-MARKDOWN = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# `make docs` writes index.md from the README.
+MARKDOWN = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/index.md"})]
 PAGES = [page for page in MARKDOWN if examples(page.read_text("utf-8"))]
 WITH_DOCTESTS = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
