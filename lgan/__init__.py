@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lgan.data import ArrayDataModule as ArrayDataModule
     from lgan.data import DataModule as DataModule
     from lgan.data import FileDataModule as FileDataModule
+    from lgan.data import ImageDataModule as ImageDataModule
     from lgan.data import SimulatorDataModule as SimulatorDataModule
     from lgan.errors import ConvergenceError as ConvergenceError
     from lgan.errors import ExtrapolationWarning as ExtrapolationWarning
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from lgan.model import Model as Model
     from lgan.model import load as load
     from lgan.modules import ConditionalWGAN as ConditionalWGAN
+    from lgan.modules import ImageGAN as ImageGAN
+    from lgan.modules import InverseGAN as InverseGAN
+    from lgan.modules import InverseWGAN as InverseWGAN
     from lgan.modules import KernelScoreGAN as KernelScoreGAN
     from lgan.modules import SinkhornGAN as SinkhornGAN
     from lgan.tables import ReadOptions as ReadOptions
@@ -33,10 +37,10 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "api": "fit",
     "callbacks": "EpsSchedule ParticleLatent",
-    "data": "ArrayDataModule DataModule FileDataModule SimulatorDataModule",
+    "data": "ArrayDataModule DataModule FileDataModule ImageDataModule SimulatorDataModule",
     "errors": "ConvergenceError ExtrapolationWarning InputError LganError TrainingError",
     "model": "Model load",
-    "modules": "ConditionalWGAN KernelScoreGAN SinkhornGAN",
+    "modules": "ConditionalWGAN ImageGAN InverseGAN InverseWGAN KernelScoreGAN SinkhornGAN",
     "tables": "ReadOptions",
     "transport": "sinkhorn_divergence",
 }

@@ -32,21 +32,6 @@ def as_real(values: Values) -> Values:
     return np.concatenate([values.real, values.imag], 1) if values.dtype.kind == "c" else values
 
 
-class _InwardClamp(torch.autograd.Function):
-    """A clamp whose clamped values still learn to come back. A plain one would strand them."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        clamped = values.clamp(low, high)
-        ctx.save_for_backward((values - clamped).sign_())
-        return clamped
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        (side,) = ctx.saved_tensors
-        return gradient * (gradient * side >= 0), None, None
-
-
 class ImageEncoding(ShapedEncoding):
     """A shift for each channel, and one scale, so that distances between images keep their shape.
 
@@ -119,7 +104,7 @@ class ImageEncoding(ShapedEncoding):
         # What a constant channel shows as spread is the rounding of its mean.
         scale = np.where(scale > 1e-12 * np.abs(shift).max(), scale, 1.0)
         if given:
-            limits, shown = UNBOUNDED, whole_range() or finite_range(sample, "the condition")
+            limits, shown = UNBOUNDED, finite_range(sample, "the condition")
         else:
             limits, shown = find_bounds(sample, whole_range, bounds)
         dtype = sample.dtype.name
@@ -168,8 +153,7 @@ class ImageEncoding(ShapedEncoding):
         if not self._is_bounded:
             return encoded
         low, high = self.encoded_bounds.to(encoded)
-        if encoded.requires_grad:
-            return _InwardClamp.apply(encoded, low, high)
+        # With its true gradient: one that only led clamped pixels back would bias the spread.
         return encoded.clamp(low, high)
 
     def decode(self, encoded: Tensor) -> Tensor:

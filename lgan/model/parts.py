@@ -4,19 +4,25 @@ from typing import Any
 
 from torch import nn
 
-from lgan.latents import ConditionalParticles, FixedLatent, Particles
-from lgan.nets import ConditionalGenerator, MLPGenerator
+from lgan import latents, nets
 
 PARTS: dict[str, Any] = {
     part.__name__: part
-    for part in (FixedLatent, Particles, ConditionalParticles, MLPGenerator, ConditionalGenerator)
+    for part in (
+        *(latents.FixedLatent, latents.Particles, latents.ClassParticles),
+        latents.ConditionalParticles,
+        *(nets.MLPGenerator, nets.ConditionalGenerator, nets.UNetGenerator),
+        *(nets.ImageEncoder, nets.LabelEncoder, nets.SetEncoder, nets.VectorEncoder),
+    )
 }
 
 
-def describe_part(part: nn.Module) -> dict[str, Any] | None:
+def describe_part(part: nn.Module | None) -> dict[str, Any] | None:
     """A part's class and arguments, or None if the class is the user's own."""
     name = type(part).__name__
-    return {"class": name, "config": part.config} if PARTS.get(name) is type(part) else None
+    if part is None or PARTS.get(name) is not type(part):
+        return None
+    return {"class": name, "config": part.config}
 
 
 def restore_part(description: dict[str, Any]) -> Any:

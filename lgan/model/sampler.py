@@ -15,7 +15,9 @@ from lgan.latents import Draws, Latent
 from lgan.model.blocks import checked_levels, gather, predicted_arrays, whole_rows
 from lgan.model.parts import describe_part
 from lgan.model.storage import FORMAT, write_file
-from lgan.nets import apply_to_draws
+from lgan.nets import apply_to_draws, is_image
+from lgan.nets.blocks import resized
+from lgan.operators import InverseProblem
 from lgan.randomness import random_stream
 
 # Samples are drawn in blocks of about this many values, and pass through the network in slices
@@ -34,6 +36,7 @@ class Model(nn.Module):
         generator: Maps z, and the condition's features, to an encoded x.
         condition_encoder: Maps an encoded y to those features.
         x_encoding, y_encoding: Between the user's values and the unit-scale ones of the networks.
+        measure: For an inverse problem, simulates the conditions of images in the user's units.
         origin: What trained the model: the module's class name and hyperparameters.
     """
 
@@ -46,11 +49,12 @@ class Model(nn.Module):
         condition_encoder: nn.Module | None = None,
         consistency: Callable[[Tensor, Tensor], Tensor] | None = None,
         origin: dict[str, Any] | None = None,
+        measure: Callable[..., Tensor] | None = None,
     ) -> None:
         super().__init__()
         self.latent, self.generator, self.condition_encoder = latent, generator, condition_encoder
         self.x_encoding, self.y_encoding = x_encoding, y_encoding
-        self.consistency, self.origin = consistency, origin or {}
+        self.consistency, self.measure, self.origin = consistency, measure, origin or {}
 
     @property
     def conditional(self) -> bool:
@@ -74,6 +78,13 @@ class Model(nn.Module):
     def forward(self, draws: Draws, y: Tensor | None = None) -> Tensor:
         """Encoded samples (rows, count, *shape), from the latent's draws and encoded y."""
         return self.generate(self.latent(draws, y), y)
+
+    def back_project(self, y: Tensor) -> Tensor | None:
+        """Encoded conditions as encoded images, to show beside samples, if they can be."""
+        problem, shape = self.condition_encoder, self.x_encoding.shape
+        if isinstance(problem, InverseProblem) and problem.linear is not None:
+            return problem(y)[:, : shape[0]]
+        return resized(y, shape[1:]) if is_image(y.shape[1:]) and y.shape[1] == shape[0] else None
 
     def sample(
         self, n: int, given: Any = None, seed: int | None = None, independent: bool = False
@@ -232,6 +243,11 @@ class Model(nn.Module):
 
     def contents(self) -> dict[str, Any]:
         """Everything in a model file: primitives and tensors alone."""
+        encoder = self.condition_encoder
+        problem = encoder if isinstance(encoder, InverseProblem) else None
+        known_encoder = encoder is None or problem or describe_part(encoder)
+        known_step = self.consistency in (None, problem and problem.project)
+        known_measure = self.measure in (None, problem and problem.measure)
         return {
             "format": FORMAT,
             "origin": self.origin,
@@ -239,7 +255,9 @@ class Model(nn.Module):
             "y_encoding": self.y_encoding and self.y_encoding.describe(),
             "latent": describe_part(self.latent),
             "generator": describe_part(self.generator),
-            "has_own_code": self.condition_encoder is not None or self.consistency is not None,
+            "condition_encoder": describe_part(encoder),
+            "problem": problem and problem.config,
+            "has_own_code": not (known_encoder and known_step and known_measure),
             "weights": {
                 key: value.to("cpu", copy=True) for key, value in self.state_dict().items()
             },

@@ -18,7 +18,7 @@ from lgan.errors import InputError
 from lgan.latents import Draws, FixedLatent, Latent
 from lgan.model import Model
 from lgan.model.parts import restore_part
-from lgan.modules.descent import Ranks
+from lgan.modules.descent import LeanAdamW, Ranks
 from lgan.modules.particle_plan import DATA_START_RATE, RANDOM_START_RATE, ParticlePlan
 from lgan.randomness import random_stream, stream_seed
 
@@ -27,7 +27,13 @@ MOST_HELD_OUT = 2_000
 FEWEST_HELD_OUT = 3
 COUNTS = ("batch_size", "data_batch_size", "latent_dim", "width", "depth", "critic_steps", "draws")
 # The hooks that only some modules call.
-OPTIONAL_HOOKS = ("build_condition_encoder", "build_critic", "extra_loss", "enforce_consistency")
+OPTIONAL_HOOKS = (
+    "build_condition_encoder",
+    "build_critic",
+    "build_features",
+    "extra_loss",
+    "enforce_consistency",
+)
 
 
 class Group(NamedTuple):
@@ -54,7 +60,8 @@ def own_hyperparameters(hyperparameters: dict[str, Any]) -> dict[str, Any]:
 class BuiltModule(LightningModule):
     """Builds the networks in `setup`, to suit the data, or from a saved model."""
 
-    conditional = False
+    conditional: bool | None = False
+    """Whether the data must have conditions. None takes either."""
     wants_particles = True
     """Whether `lgan.fit` and the command line add a ParticleLatent."""
     adam_betas = (0.9, 0.99)
@@ -113,7 +120,7 @@ class BuiltModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         trainer, data = self.trainer, self.data
-        if self.conditional != (data.y_encoding is not None):
+        if self.conditional not in (None, data.y_encoding is not None):
             need = "needs conditions" if self.conditional else "takes no conditions"
             raise InputError(
                 f"{type(self).__name__} {need} (given, or a target), unlike this data."
@@ -140,7 +147,7 @@ class BuiltModule(LightningModule):
         if unused and not any(map(self.overrides, ("plan_stages", "build_model"))):
             raise InputError(
                 f"{type(self).__name__} defines {unused[0]}, which {base.__name__} never calls. "
-                "Remove it, or subclass ConditionalWGAN, which has every hook."
+                "Remove it, or subclass a module that has it: see docs/subclassing.md."
             )
 
     def _share_start(self) -> None:
@@ -190,9 +197,9 @@ class BuiltModule(LightningModule):
         return module
 
     @classmethod
-    def rebuild(cls, contents: dict[str, Any]) -> Self:
+    def rebuild(cls, contents: dict[str, Any], **changes: Any) -> Self:
         """A module with the networks of a saved model."""
-        module = cls._construct(contents["origin"])
+        module = cls._construct(contents["origin"], **changes)
         module._restore(contents, contents["origin"]["facts"])
         return module
 
@@ -231,7 +238,7 @@ class BuiltModule(LightningModule):
             self._optimizers[name] = (
                 torch.optim.SGD(parameters, rate)
                 if plain
-                else torch.optim.AdamW(
+                else LeanAdamW(
                     parameters, rate, self.adam_betas, weight_decay=decay, fused=True
                 )
             )

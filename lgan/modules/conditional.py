@@ -1,7 +1,7 @@
 """The base of the conditional modules, with the hooks that a new task overrides."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from lgan.data import Rows
 from lgan.encoding import Encoding
 from lgan.errors import InputError
-from lgan.latents import ConditionalParticles, Draws, Latent
+from lgan.latents import ConditionalParticles, Draws, FixedLatent, Latent
 from lgan.model import Model
 from lgan.modules.base import BaseGAN
 from lgan.modules.building import Group
+from lgan.modules.image_sizes import image_batch_size, image_steps, rows_within
 from lgan.modules.likelihood import (
     LARGEST_DIM,
     LikelihoodStart,
@@ -21,13 +22,21 @@ from lgan.modules.likelihood import (
     can_stand_in,
     conditional_particles,
 )
-from lgan.modules.stages import Stage, errors_worse
-from lgan.nets import ConditionalGenerator, LinearTrend
-from lgan.objectives.scores import finest_scale, kernel_score
+from lgan.modules.particle_plan import ParticlePlan
+from lgan.modules.spread import best_scoring_temperature, calibrated_temperature, spread_and_error
+from lgan.modules.stages import Stage
+from lgan.nets import (
+    ConditionalGenerator,
+    ImageEncoder,
+    LinearTrend,
+    UNetGenerator,
+    is_image,
+    noise_size,
+)
+from lgan.objectives.scores import finest_scale, kernel_score, patch_score
 
 LARGEST_LATENT = 128
-SCORED_DRAWS = 32
-TEMPERATURES = (0.8, 0.9, 1.1, 1.25, 1.5, 2.0, 3.0)
+SCORED_DRAWS, SCORED_IMAGE_DRAWS = 32, 4
 HOOKS = ("build_generator", "build_condition_encoder", "extra_loss", "enforce_consistency")
 
 
@@ -49,10 +58,14 @@ class ConditionalGAN(BaseGAN):
 
         The generator and the critic each get one of their own.
         """
-        return None
+        return (
+            ImageEncoder(self.y_shape) if is_image(self.y_shape) and not self.makes_images else None
+        )
 
     def build_generator(self) -> nn.Module:
         """A network from z (rows, latent_dim) and y's features to x (rows, *x_shape)."""
+        if self.makes_images:
+            return UNetGenerator(self.latent_dim, self.x_shape, self.feature_shape, self.width)
         # After particles that depend on y, the generator has only their shapes left to refine.
         depth = self.hparams.depth or (2 if self.facts["from_data"] else 3)
         features = math.prod(self.feature_shape)
@@ -72,8 +85,19 @@ class ConditionalGAN(BaseGAN):
     # Building
 
     @property
+    def makes_images(self) -> bool:
+        return is_image(self.x_shape)
+
+    @property
     def width(self) -> int:
-        return self.hparams.width or (64 if math.prod(self.x_shape) <= 16 else 256)
+        default = 24 if self.makes_images else 64 if math.prod(self.x_shape) <= 16 else 256
+        return self.hparams.width or default
+
+    @property
+    def batch_size(self) -> int:
+        """Rows in an update, over all processes."""
+        default = image_batch_size(self.x_shape, 32) if self.makes_images else 256
+        return self.hparams.batch_size or default
 
     def build_model(self, latent: Latent, x: Encoding, y: Encoding | None) -> Model:
         encoder = self.build_condition_encoder()
@@ -89,13 +113,17 @@ class ConditionalGAN(BaseGAN):
 
     def start(self) -> None:
         data, plan, (x, y) = self.data, self.particle_plan, self.training_rows()
-        size = x[0].numel()
-        dim = self.hparams.latent_dim or min(size, LARGEST_LATENT)
-        possible = dim == size <= LARGEST_DIM and not any(map(self.overrides, HOOKS))
+        size, has_images = x[0].numel(), is_image(x.shape[1:]) or is_image(y.shape[1:])
+        wants_maps = is_image(x.shape[1:]) and not self.overrides("build_generator")
+        dim = self.hparams.latent_dim or (
+            noise_size(x.shape[1:]) if wants_maps else min(size, LARGEST_LATENT)
+        )
+        is_plain = not (has_images or any(map(self.overrides, HOOKS)))
+        possible = is_plain and dim == size <= LARGEST_DIM
         if plan is not None and plan.start == "data" and not possible:
             raise InputError(
                 f"Conditional particles start from the data only for x of up to {LARGEST_DIM} "
-                "values, with the default latent_dim and no hook overridden."
+                "values, with the default latent_dim, no images and no hook overridden."
             )
         from_data = (
             plan is not None
@@ -114,14 +142,21 @@ class ConditionalGAN(BaseGAN):
             latent: Latent = conditional_particles(
                 dim, y[0].numel(), plan.count, self.split(), data.fresh
             )
+        elif wants_maps and (plan is None or plan == ParticlePlan()):
+            latent = FixedLatent(dim, self.hparams.latent)  # Particles add nothing to noise maps.
         else:
             latent = self.plain_latent(dim)
         self.assemble(latent, data.x_encoding, data.y_encoding)
-        self._fit_trends(x, y)
+        if self.makes_images:
+            self.facts["spread"] = 1.0
+        elif has_images:
+            some = self.split().rest[: rows_within(y.shape[1:])]
+            self._fit_trends(x[some], y[some], slice(None))
+        else:
+            self._fit_trends(x, y, self.split().rest)
 
-    def _fit_trends(self, x: Tensor, y: Tensor) -> None:
+    def _fit_trends(self, x: Tensor, y: Tensor, rest: Tensor | slice) -> None:
         trend = LinearTrend(x[0].numel(), y[0].numel())
-        rest = self.split().rest
         regress = self.hparams.detrend
         if regress:
             trend.fit(x[rest], y[rest])
@@ -164,7 +199,7 @@ class ConditionalGAN(BaseGAN):
         earlier = self.likelihood.stages(self, split) if from_data else []
 
         def rows(step: int, batches: int = 1) -> Tensor:
-            shape = (self.hparams.batch_size, batches)
+            shape = (self.batch_size, batches)
             return rest[torch.randint(len(rest), shape, generator=self.random("rows", step))]
 
         scores = self._held_out_scores if split.held_out else None
@@ -175,7 +210,9 @@ class ConditionalGAN(BaseGAN):
             # The particles are already a good model, so the generator must prove that it helps.
             stage.leniency, stage.patience, stage.steps = -3.0, 4, min(stage.steps, 4_000)
         elif scores is not None:
-            stage.finish = lambda: self._choose_temperature(scores)
+            stage.finish = self._calibrate
+        if self.makes_images:
+            stage.steps, stage.check_every = image_steps(len(rest)), 200
         return [*earlier, stage]
 
     def own_rows(self, batch: Rows, part: int = 0) -> Rows:
@@ -198,6 +235,9 @@ class ConditionalGAN(BaseGAN):
         return ("generator",) if self.facts["from_data"] else super().moving()
 
     def row_scores(self, generated: Tensor, x: Tensor) -> Tensor:
+        """A proper score for each row, of its draws (rows, draws, *x_shape). Lower is better."""
+        if self.makes_images and self.hparams.bandwidth is None:
+            return patch_score(generated, x)
         return kernel_score(generated, x, self.hparams.bandwidth or self.facts["bandwidth"])
 
     def update_generator(self, losses: Tensor, generated: Tensor, rows: Rows) -> None:
@@ -210,25 +250,38 @@ class ConditionalGAN(BaseGAN):
                     f"but gave {tuple(extra.shape)}."
                 )
             losses = losses + extra
-        loss = losses.sum() / self.hparams.batch_size
+        loss = losses.sum() / self.batch_size
         self.descend(loss, *self.moving(), clip=10.0)
         self.record("loss", loss)
 
-    def _held_out_scores(self) -> Tensor:
-        (x, y), random = self.training_rows(), self.random("validation", 0)
-        scores = []
-        for index in self._split.held.split(max(1, 2**13 // x[0].numel() // 8)):
+    def _held_out_draws(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Samples (rows, draws, *x_shape) and the truth, a few held-out rows at a time."""
+        (x, y), random, held = self.training_rows(), self.random("validation", 0), self._split.held
+        count = SCORED_DRAWS
+        if self.makes_images:
+            count, held = SCORED_IMAGE_DRAWS, held[: rows_within(self.x_shape, 2**19, 32)]
+        for index in held.split(
+            max(1, 2**15 // (math.prod(self.x_shape) * count) * (1 + 3 * self.makes_images))
+        ):
             rows = Rows(self.placed(x[index]), self.placed(y[index]), index.to(self.device))
-            draws = self.model.latent.draw(len(index), SCORED_DRAWS, random)
-            scores.append(self.row_scores(self.samples_for(rows, draws), rows.x))
-        return torch.cat(scores)
+            yield self.samples_for(rows, self.model.latent.draw(len(index), count, random)), rows.x
 
-    def _choose_temperature(self, scores: Callable[[], Tensor]) -> None:
+    def _held_out_scores(self) -> Tensor:
+        return torch.cat([self.row_scores(*pair) for pair in self._held_out_draws()])
+
+    def _calibrate(self) -> None:
         """Rescale the latent's noise if held-out rows show the spread to be wrong."""
         temperature = self.model.latent.temperature
-        trials = {}
-        for value in (1.0, *TEMPERATURES):
+
+        def at(value: float, measure: Callable[[], Tensor]) -> Tensor:
             temperature.fill_(value)
-            trials[value] = self.evaluate(scores)
-        best = min(trials, key=lambda value: float(trials[value].mean()))
-        temperature.fill_(best if errors_worse(trials[best], trials[1.0]) < -1 else 1.0)
+            return self.evaluate(measure)
+
+        def spreads() -> Tensor:
+            return torch.cat([spread_and_error(*pair) for pair in self._held_out_draws()])
+
+        temperature.fill_(
+            calibrated_temperature(lambda value: at(value, spreads))
+            if self.makes_images
+            else best_scoring_temperature(lambda value: at(value, self._held_out_scores))
+        )

@@ -183,7 +183,7 @@ class _Direction:
 
     def stage(self, name: str, steps: int) -> Stage:
         members, folds = self.particles.members, self.particles.folds
-        size = max(self.module.hparams.batch_size // min(members, 4), self.module.ranks.count)
+        size = max(self.module.batch_size // min(members, 4), self.module.ranks.count)
 
         def rows(step: int) -> Tensor:
             return self.split.draw(size, folds, members, self.module.random("rows", step))

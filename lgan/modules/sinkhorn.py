@@ -14,10 +14,13 @@ from lgan.latents import Draws, Latent, Particles
 from lgan.latents.embedding import Embedding, principal_embedding
 from lgan.latents.mixture import fit_mixture
 from lgan.model import Model
-from lgan.modules.base import BaseGAN, LatentKind, check_choice
+from lgan.modules.base import BaseGAN
+from lgan.modules.building import LatentKind, check_choice
+from lgan.modules.image_sizes import rows_within
 from lgan.modules.neighbourhoods import Frames, Neighbourhoods, couple
 from lgan.modules.particle_plan import ParticlePlan
 from lgan.modules.stages import Stage
+from lgan.nets import UNetGenerator, is_image
 from lgan.nets.mlp import MLPGenerator, activations_per_layer
 from lgan.objectives.divergences import GeomlossObjective, SinkhornObjective, local_divergence
 from lgan.objectives.scores import kernel_score
@@ -48,7 +51,8 @@ class SinkhornGAN(BaseGAN):
         latent: The fixed latent's law.
         latent_dim: By default, the number of directions in which the data varies.
         latent_mean: The fixed latent's mean in each coordinate.
-        widths: The generator's hidden layers. By default three, sized to the data.
+        widths: The generator's hidden layers. By default three, sized to the data, and for images
+            a convolutional network.
         activations: One name for all hidden layers, or one for each.
         lr: The generator's learning rate.
         batch_size: Samples in a step, over all processes.
@@ -94,6 +98,8 @@ class SinkhornGAN(BaseGAN):
     def build_generator(self) -> nn.Module:
         """A network from z (rows, latent_dim) to encoded x (rows, *x_shape)."""
         widths = self.hparams.widths
+        if widths is None and is_image(self.x_shape) and not self.facts["from_data"]:
+            return UNetGenerator(self.latent_dim, self.x_shape)
         if widths is None:
             small = math.prod(self.x_shape) <= 8 or self.facts["rows"] < 1_000
             widths = [128 if small else 256] * 3
@@ -106,13 +112,22 @@ class SinkhornGAN(BaseGAN):
 
     def start(self) -> None:
         x, plan, objective = self.data.train.x, self.particle_plan, self.hparams.objective
+        # An image's particles start from the data only on request: ImageGAN does that better.
+        sampled = is_image(x.shape[1:]) and not (
+            plan and (plan.start == "data" or objective == "local")
+        )
+        x = x[self.split_rows()[0][: rows_within(x.shape[1:], 2**20)]] if sampled else x[:]
         embedding = principal_embedding(x)
         natural_dim = len(embedding.axes)
         dim = self.hparams.latent_dim or natural_dim
         # Projecting to fewer dimensions than the data has would fold it onto itself.
-        from_data = plan is not None and (
-            plan.start == "data"
-            or (plan.start == "auto" and (dim >= natural_dim or objective == "local"))
+        from_data = (
+            plan is not None
+            and not sampled
+            and (
+                plan.start == "data"
+                or (plan.start == "auto" and (dim >= natural_dim or objective == "local"))
+            )
         )
         local = from_data and not self.data.fresh
         if objective == "auto":
@@ -134,7 +149,7 @@ class SinkhornGAN(BaseGAN):
 
     def _start_from_data(self, plan: ParticlePlan, embedding: Embedding) -> None:
         self.refuse_fixed_latent_options()
-        points, random = embedding(self.data.train.x), self.random("particles", 0)
+        points, random = embedding(self.data.train.x[:]), self.random("particles", 0)
         order, held_out = self.split_rows()
         fitted = points[order[held_out:]]
         if plan.count is not None and plan.count > len(fitted):

@@ -16,7 +16,7 @@ from lgan.modules.base import LatentKind, check_choice
 from lgan.modules.building import Group
 from lgan.modules.conditional import ConditionalGAN
 from lgan.modules.stages import Stage
-from lgan.nets import ConditionalCritic, LipschitzCritic, apply_to_draws
+from lgan.nets import ConditionalCritic, ConvCritic, LipschitzCritic, apply_to_draws
 from lgan.objectives.penalties import slope_penalty, slopes
 
 # Without it both networks fit the noise of single rows, which the critic's freedom in y allows.
@@ -39,12 +39,12 @@ class ConditionalWGAN(ConditionalGAN):
         critic_lr: The critic's learning rate.
         bandwidth: That of the kernel score, which also judges held-out rows.
         latent: The fixed latent's law.
-        latent_dim: By default, the size of x, up to 128.
+        latent_dim: By default, the size of x, up to 128. For images, noise at every scale.
         width: The default networks' width.
         depth: Their number of hidden layers.
         detrend: Take a linear regression of x on y out before the default networks.
         lr: The generator's learning rate.
-        batch_size: Rows in an update, over all processes.
+        batch_size: Rows in an update, over all processes. By default 256, or up to 32 images.
         validation_fraction: The share of rows that choose the weights and when to stop.
         settle: Warm up and decay the learning rates, and average the weights.
         seed: Seeds the weights and every draw.
@@ -69,7 +69,7 @@ class ConditionalWGAN(ConditionalGAN):
         depth: int | None = None,
         detrend: bool = True,
         lr: float = 1e-3,
-        batch_size: int = 256,
+        batch_size: int | None = None,
         validation_fraction: float = 0.1,
         settle: bool = True,
         seed: int = 0,
@@ -93,6 +93,8 @@ class ConditionalWGAN(ConditionalGAN):
         With `pairs`, two samples are joined along the first axis of x, as channels of an image.
         """
         kind = LipschitzCritic if self.hparams.constraint == "architecture" else ConditionalCritic
+        if self.makes_images and kind is ConditionalCritic:
+            return ConvCritic(self.critic_shape, self.feature_shape, max(1, 2 * self.width // 3))
         sizes = math.prod(self.x_shape), math.prod(self.feature_shape)
         return kind(*sizes, 1 + self.hparams.pairs, self.width, self.hparams.depth or 3)
 
@@ -141,7 +143,7 @@ class ConditionalWGAN(ConditionalGAN):
         for update in range(self.hparams.critic_steps):
             self.update_critic(self.own_rows(batch, update + 1), f"critic {update}")
         rows, weight = self.own_rows(batch), self.hparams.score_weight
-        draws = self.own_draws(self.hparams.batch_size, 4 if weight else 2, "latent")
+        draws = self.own_draws(self.batch_size, 4 if weight else 2, "latent")
         generated = self.samples_for(rows, draws)
         losses = self._gaps(self._contest(rows.x, generated, "generator"), rows) / self._spread
         if weight:
@@ -154,9 +156,7 @@ class ConditionalWGAN(ConditionalGAN):
 
     def _uniforms(self, like: Tensor, stream: str) -> Tensor:
         """One uniform number for each of this rank's rows, shaped to broadcast against `like`."""
-        values = torch.rand(
-            self.hparams.batch_size, generator=self.random(stream), dtype=torch.float32
-        )
+        values = torch.rand(self.batch_size, generator=self.random(stream), dtype=torch.float32)
         return self.ranks.share(values).to(like).view(-1, *[1] * (like.ndim - 1))
 
     def _contest(self, x: Tensor, generated: Tensor, stream: str) -> Tensor:
@@ -175,7 +175,7 @@ class ConditionalWGAN(ConditionalGAN):
         return values[:, 0] - values[:, 1]
 
     def update_critic(self, rows: Rows, stream: str) -> None:
-        hparams, size = self.hparams, self.hparams.batch_size
+        hparams, size = self.hparams, self.batch_size
         assert rows.y is not None
         with torch.no_grad():
             generated = self.samples_for(rows, self.own_draws(size, 1 + hparams.pairs, stream))
@@ -199,7 +199,7 @@ class ConditionalWGAN(ConditionalGAN):
     def _record_critic(
         self, distance: Tensor, contest: Tensor, x_slope: Tensor, y_slope: Tensor
     ) -> None:
-        size = self.hparams.batch_size
+        size = self.batch_size
         self.record("slope_x", x_slope.sum() / size)
         self.record("slope_y", y_slope.sum() / size)
         # A penalty lets the slope pass 1, and the gap grows by the slope along the way.

@@ -2,10 +2,13 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 NEIGHBOURS = 16
 PROBES = 1000
 SEARCHED_ROWS = 20_000
+# Rounds the tip of the distance, whose slope is undefined where two patches agree.
+TIP = 1e-3
 
 
 def _squared_distances(samples: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,6 +31,30 @@ def kernel_score(samples: Tensor, truth: Tensor, bandwidth: Tensor | float) -> T
     """
     to_truth, between = (d / bandwidth**2 for d in _squared_distances(samples, truth))
     return to_truth.log1p().mean(1) - between.log1p().mean(1) / 2
+
+
+def patch_score(samples: Tensor, truth: Tensor) -> Tensor:
+    """The sum of energy scores on patches of every size, from a pixel to the whole image.
+
+    `samples` is (rows, count, C, H, W). The score of whole images alone hardly sees one pixel's
+    spread, and that of pixels alone sees no dependence between them. The sum is strictly proper.
+    """
+    count = samples.shape[1]
+    first, second = torch.triu_indices(count + 1, count + 1, 1, device=samples.device)
+    unit = torch.eye(count + 1, dtype=samples.dtype, device=samples.device)
+    images = torch.cat([truth[:, None], samples], 1)
+    differences = (unit[first] - unit[second]) @ images.flatten(2)
+    levels = [differences.unflatten(2, truth.shape[1:]).square().mean(2)]
+    while max(levels[-1].shape[2:]) > 2:
+        levels.append(_halved(levels[-1]))
+    levels.append(levels[0].mean((2, 3), keepdim=True))
+    distances = sum((level + TIP**2).sqrt().mean((2, 3)) for level in levels)
+    return distances @ torch.where(first == 0, 1 / count, -1 / (count * (count - 1))).to(unit)
+
+
+def _halved(maps: Tensor) -> Tensor:
+    """Means over overlapping 3 x 3 windows. Patches that only tiled would leave seams unscored."""
+    return functional.avg_pool2d(maps.contiguous(memory_format=torch.channels_last), 3, 2, 1)
 
 
 def finest_scale(x: Tensor, y: Tensor) -> float:

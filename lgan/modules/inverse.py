@@ -1,0 +1,125 @@
+"""Posterior sampling for inverse problems, built on the hooks of the conditional modules."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Self
+
+from torch import Tensor, nn
+
+from lgan.data import Rows
+from lgan.encoding import Encoding, ImageEncoding
+from lgan.errors import InputError
+from lgan.latents import Latent
+from lgan.model import Model
+from lgan.model.files import saved_operator
+from lgan.modules.conditional import ConditionalGAN
+from lgan.modules.kernel_score import KernelScoreGAN
+from lgan.modules.warping import warped
+from lgan.modules.wgan import ConditionalWGAN
+from lgan.operators import InverseProblem, Operator
+from lgan.operators.imaging import describe_operator
+
+# The rest of the steps see the true images, which takes out what distortion taught wrongly.
+WARPED_SHARE = 0.8
+
+
+def _named(operator: Any) -> dict[str, Any] | str | None:
+    """An operator as a config can name it, if one can."""
+    if inspect.isfunction(operator) and "<" not in operator.__qualname__:
+        return (
+            None
+            if operator.__module__ == "__main__"
+            else f"{operator.__module__}.{operator.__qualname__}"
+        )
+    return describe_operator(operator)
+
+
+class InverseTask(ConditionalGAN):
+    """Learns p(x | y) for y = operator(x) + noise, from images alone: it simulates each y."""
+
+    wants_particles = False
+
+    def __init__(
+        self,
+        operator: Operator | Callable[[Tensor], Tensor] | None = None,
+        noise: float = 0.0,
+        consistency: bool | None = None,
+        warp: bool = True,
+        **options: Any,
+    ) -> None:
+        """
+        Args:
+            operator: Maps images (n, C, H, W) to measurements (n, ...), in the images' own units.
+                One from `lgan.operators`, or any callable.
+            noise: The standard deviation of Gaussian noise on each measured number.
+            consistency: Correct every sample to reproduce its measurement. By default it is on
+                when the operator is linear and well-conditioned, and there is no noise.
+            warp: Begin on slightly distorted images, which keeps a few from being memorised.
+        """
+        if operator is None:
+            raise InputError(
+                f"{type(self).__name__} needs an operator, such as lgan.operators.Inpainting()."
+            )
+        super().__init__(**options)
+        self.problem = InverseProblem(operator, noise, consistency)
+        self.hparams.update(
+            operator=_named(operator), noise=float(noise), consistency=consistency, warp=warp
+        )
+
+    def setup(self, stage: str) -> None:
+        data = self.data
+        data.setup()
+        # Measurements that the user brings, in pairs with their images, are used as they are.
+        if data.measured or data.y_encoding is None or data.found_labels:
+            data.measure_with(self.problem.measure)
+        super().setup(stage)
+
+    def own_rows(self, batch: Rows, part: int = 0) -> Rows:
+        run, model = self.course.run, self.model
+        is_early = self.global_step - run.start < WARPED_SHARE * run.length
+        if not (self.hparams.warp and is_early and self.data.measured):
+            return super().own_rows(batch, part)
+        assert isinstance(model.x_encoding, ImageEncoding) and isinstance(
+            model.y_encoding, ImageEncoding
+        )
+        random = self.random(f"warps {part}")
+        x = model.x_encoding.constrain(warped(batch.x[:, part], random))
+        y = model.y_encoding.from_units(self.problem.measure(model.x_encoding.to_units(x), random))
+        return Rows(*map(self.ranks.share, (x, y.to(x), batch.index[:, part])))
+
+    def build_condition_encoder(self) -> nn.Module | None:
+        return self.problem
+
+    def enforce_consistency(self, generated: Tensor, y: Tensor) -> Tensor:
+        return self.problem.project(generated, y) if self.problem.consistent else generated
+
+    def build_model(self, latent: Latent, x: Encoding, y: Encoding | None) -> Model:
+        assert y is not None
+        # A subclass's own save_hyperparameters may have put the callable itself there.
+        self.hparams.operator = _named(self.problem.operator)
+        self.problem.bind(x, y)
+        model = super().build_model(latent, x, y)
+        model.measure = self.problem.measure
+        if self.problem.consistent and not self.overrides("enforce_consistency"):
+            model.consistency = self.problem.project  # The same step, which a file can name.
+        return model
+
+    @classmethod
+    def _construct(cls, origin: dict[str, Any], **changes: Any) -> Self:
+        saved = origin["hyperparameters"]["operator"]
+        if "operator" in origin["arguments"] and "operator" not in changes:
+            changes["operator"] = saved_operator(saved)
+        module = super()._construct(origin, **changes)
+        module.hparams.operator = saved
+        return module
+
+
+class InverseGAN(InverseTask, KernelScoreGAN):
+    """Samples images given a measurement. It trains on a proper score, and needs no critic.
+
+    It takes an `operator`, `noise` and `consistency`, and the options of `KernelScoreGAN`.
+    """
+
+
+class InverseWGAN(InverseTask, ConditionalWGAN):
+    """The same against a convolutional critic, with the options of `ConditionalWGAN`."""

@@ -1,0 +1,94 @@
+"""The user's own operator: any callable. What can be done with it is found by trying."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lgan.encoding import as_real
+from lgan.operators.imaging import Operator
+from lgan.randomness import random_stream
+
+# Stopping early regularises an ill-conditioned inverse, and the generator does the rest.
+ROUGH_STEPS = 8
+MOST_EXACT_STEPS = 64
+TOLERANCE = 1e-4
+
+
+def call_on_own_device(function: Callable[[Tensor], Any], owner: object, x: Tensor) -> Tensor:
+    """Real measurements beside x. Data is measured on the CPU, and samples wherever they are."""
+    tensors = chain(owner.parameters(), owner.buffers()) if isinstance(owner, nn.Module) else ()
+    home = next(iter(tensors), None)
+    y = torch.as_tensor(
+        function(x.to("cpu" if home is None else home.device, torch.float32, copy=True))
+    )
+    return as_real(y[:, None] if y.ndim == 1 else y).to(x)
+
+
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    return (left * right).flatten(1).sum(1)
+
+
+def _times(factors: Tensor, rows: Tensor) -> Tensor:
+    return factors.view(-1, *[1] * (rows.ndim - 1)) * rows
+
+
+class LinearCallable(Operator):
+    """A differentiable, linear callable. Autograd gives its adjoint, and least squares its inverse."""
+
+    def __init__(self, operator: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        # Calling a deepinv operator adds its noise. Its method A leaves that out.
+        self._owner, self._function = operator, getattr(operator, "A", operator)
+        self._steps, self.exact = ROUGH_STEPS, False
+
+    @classmethod
+    def probe(
+        cls, operator: Callable[[Tensor], Any], shape: Sequence[int]
+    ) -> "LinearCallable | None":
+        """The operator, if on images of this shape it is linear and torch can differentiate it."""
+        linear = cls(operator)
+        first, second = torch.randn(2, 2, *shape, generator=random_stream(0, 0, "probe"))
+        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+            try:
+                y = linear(first.clone().requires_grad_()).detach()
+                mismatch = linear(3 * first - 2 * second) - (3 * y - 2 * linear(second))
+                if not mismatch.norm() <= TOLERANCE * y.norm():
+                    return None
+                steps = 1
+                while steps <= MOST_EXACT_STEPS and not linear.exact:
+                    missed = linear(linear._least_squares(y, shape, steps)) - y
+                    if missed.norm() <= TOLERANCE * y.norm():
+                        linear._steps, linear.exact = steps, True
+                    steps *= 2
+            except (RuntimeError, TypeError, ValueError):
+                return None  # It leaves torch, or takes only real images: a black box.
+        return linear
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return call_on_own_device(self._function, self._owner, x)
+
+    def back_project(self, y: Tensor, shape: Sequence[int]) -> Tensor:
+        return self._least_squares(y.detach(), shape, self._steps)
+
+    def _least_squares(self, y: Tensor, shape: Sequence[int], steps: int) -> Tensor:
+        """Conjugate gradients on the normal equations, from zero, for each row by itself."""
+        with torch.inference_mode(False), torch.enable_grad():
+            x = torch.zeros(len(y), *shape, dtype=y.dtype, device=y.device)
+            origin = x.clone().requires_grad_()
+            measured, missed, direction = self(origin), y.clone(), x
+            previous = first = None
+            for _ in range(steps):
+                (slope,) = torch.autograd.grad(measured, origin, missed, retain_graph=True)
+                size = _dot(slope, slope)
+                first = size if first is None else first
+                # Past this, a row has converged, and further steps would amplify rounding.
+                size = size * (size > 1e-12 * first)
+                share = 0 * size if previous is None else (size / previous).nan_to_num(0, 0)
+                direction, previous = slope + _times(share, direction), size
+                change = self(direction).detach()
+                length = (size / _dot(change, change)).nan_to_num(0, 0)
+                x, missed = x + _times(length, direction), missed - _times(length, change)
+        return x

@@ -1,0 +1,135 @@
+"""An inverse problem: how images are measured, and what a measurement says of its image."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lgan.encoding import Encoding, ImageEncoding
+from lgan.errors import InputError
+from lgan.operators.callables import LinearCallable, call_on_own_device
+from lgan.operators.imaging import Operator, describe_operator
+
+
+class InverseProblem(nn.Module):
+    """y = operator(x) + noise. As a condition encoder, it takes y back to the shape of x.
+
+    Args:
+        operator: Maps images (n, C, H, W) to measurements (n, ...), in the user's units.
+        noise: The standard deviation of Gaussian noise on each measured number.
+        consistency: Make samples reproduce their measurement. By default, wherever that is right.
+    """
+
+    x_encoding: ImageEncoding
+    y_encoding: Encoding
+    seen: Tensor
+
+    def __init__(
+        self, operator: Callable[[Tensor], Any], noise: float = 0.0, consistency: bool | None = None
+    ) -> None:
+        super().__init__()
+        if not callable(operator) or isinstance(operator, type):
+            raise InputError(
+                f"operator must be a function or an object such as Inpainting(), not {operator!r}."
+            )
+        if not 0 <= noise < math.inf:
+            raise InputError(f"noise must be 0 or more, but got {noise}.")
+        self.noise, self.consistency = float(noise), consistency
+        # Not a submodule, which would be trained and saved.
+        vars(self)["operator"] = operator
+        self.linear: Operator | None = None
+
+    @property
+    def config(self) -> dict[str, Any]:
+        operator = describe_operator(self.operator)
+        return {"operator": operator, "noise": self.noise, "consistency": self.consistency}
+
+    @torch.no_grad()
+    def measure(self, x: Any, generator: torch.Generator | None = None) -> Tensor:
+        """Noisy measurements of images (n, C, H, W), both in the user's units."""
+        x = torch.as_tensor(x).float()
+        with torch.random.fork_rng(devices=[], enabled=generator is not None):
+            if generator is not None:  # The operator may draw noise of its own.
+                torch.default_generator.manual_seed(
+                    int(torch.randint(2**62, (), generator=generator))
+                )
+            y = call_on_own_device(self.operator, self.operator, x)
+            return y + self.noise * torch.randn(y.shape).to(y) if self.noise else y
+
+    def bind(self, x: Encoding, y: Encoding) -> "InverseProblem":
+        """Settle what the operator allows, on the rows of these encodings."""
+        if not isinstance(x, ImageEncoding):
+            raise InputError(
+                f"An inverse problem needs images (N, C, H, W), but rows have shape {x.shape}."
+            )
+        self.x_encoding, self.y_encoding = x, y
+        operator: Any = self.operator
+        is_supplied = isinstance(operator, Operator)
+        self.linear = operator if is_supplied else LinearCallable.probe(operator, x.shape)
+        ones = torch.ones(1, *x.shape)
+        if self.linear is not None:
+            if (shape := tuple(self.linear(ones).shape[1:])) != y.shape:
+                raise InputError(
+                    f"The operator measures shape {shape}, but the conditions have {y.shape}."
+                )
+            seen = self.linear.back_project(self.linear(ones), x.shape)
+            self.register_buffer("seen", seen, persistent=False)
+        obstacle = self._obstacle(ones)
+        if self.consistency and obstacle:
+            raise InputError(f"consistency=True doesn't apply: {obstacle}. Leave it out.")
+        self.consistent = not obstacle and self.consistency is not False
+        # A rough inverse loses detail that the measurement itself may still show.
+        is_rough = not is_supplied and not (self.linear and self.linear.exact)
+        self._keeps_y = is_rough and y.shape[1:] == x.shape[1:]
+        return self
+
+    def _obstacle(self, images: Tensor) -> str | None:
+        """Why samples can't be made to reproduce their measurement, if they can't."""
+        if self.linear is None:
+            return "the operator is not linear, differentiable and free of randomness"
+        if not self.linear.exact:
+            return "the operator is too ill-conditioned to invert"
+        if not torch.allclose(self.measure(images, torch.Generator()), self.linear(images)):
+            return "a sample that reproduced a noisy measurement would copy its noise"
+        return None
+
+    def forward(self, y: Tensor) -> Tensor:
+        """The least change to a flat image that explains y, and a map of what the operator sees."""
+        if self.linear is None:
+            return y
+        flat = y.new_zeros(y.shape[0], *self.x_encoding.shape)
+        parts = [self._correction(flat, y), self.seen.to(y).expand_as(flat)]
+        return torch.cat([*parts, y] if self._keeps_y else parts, 1)
+
+    def project(self, x: Tensor, y: Tensor) -> Tensor:
+        """The nearest images to x that reproduce y, both encoded."""
+        if isinstance(self.linear, LinearCallable) and x.requires_grad:
+            return _Projection.apply(x, y, self)
+        return x + self._correction(x, y)
+
+    def _correction(self, x: Tensor, y: Tensor) -> Tensor:
+        assert self.linear is not None
+        encoding = self.x_encoding
+        with torch.autocast(x.device.type, enabled=False):
+            missed = self.y_encoding.decode(y).to(x) - self.linear(encoding.to_units(x))
+            return self.linear.back_project(missed, encoding.shape) / encoding.scale.to(x)
+
+
+class _Projection(torch.autograd.Function):
+    """An orthogonal projection is its own adjoint, so its iterations need no graph."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, problem: InverseProblem) -> Tensor:
+        ctx.linear = problem.linear
+        return problem.project(x.detach(), y)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None]:
+        (gradient,) = upstream
+        return (
+            gradient - ctx.linear.back_project(ctx.linear(gradient), gradient.shape[1:]),
+            None,
+            None,
+        )
