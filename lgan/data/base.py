@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
@@ -18,6 +19,7 @@ from lgan.randomness import random_stream, stream_seed
 
 STEPS_PER_EPOCH = 100
 DEFAULT_BATCH_SIZE = 256
+MOST_ONE_HOT_VALUES = 2**24
 
 
 class Rows(NamedTuple):
@@ -175,6 +177,11 @@ class DataModule(LightningDataModule):
     def train_dataloader(self) -> "Batches":
         return Batches(self._current_batch, STEPS_PER_EPOCH)
 
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        if device.type == "cpu":  # Rows are made there, and Lightning's search for tensors is slow.
+            return batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
     def test_dataloader(self) -> "Batches":
         if not len(self.test.x):
             raise InputError(
@@ -189,8 +196,9 @@ class DataModule(LightningDataModule):
         if self.y_encoding is not None and rows.y is None:
             raise InputError("The model is conditional, but this data has no conditions.")
         x_seed, y_seed = (stream_seed(self.seed, step, f"{stream} {side}") for side in "xy")
-        x = _encode(self.x_encoding, rows.x, x_seed)
-        y = None if self.y_encoding is None else _encode(self.y_encoding, rows.y, y_seed)
+        lazy = isinstance(rows.x, LazyArray)
+        x = _encode(self.x_encoding, rows.x, x_seed, lazy)
+        y = None if self.y_encoding is None else _encode(self.y_encoding, rows.y, y_seed, lazy)
         return Rows(x, y, torch.arange(len(x)))
 
     def _split(self, rows: RawRows) -> Encodings:
@@ -252,10 +260,12 @@ class DataModule(LightningDataModule):
         return self.test
 
 
-def _encode(encoding: Encoding, values: Any, seed: int) -> Tensor:
+def _encode(encoding: Encoding, values: Any, seed: int, may_be_lazy: bool) -> Tensor:
     if not len(values):
         return torch.empty(0, *encoding.shape, dtype=torch.float32)
-    if isinstance(values, LazyArray):
+    is_class = isinstance(encoding, LabelEncoding) and isinstance(values, np.ndarray)
+    is_wide = may_be_lazy and is_class and len(values) * encoding.shape[0] > MOST_ONE_HOT_VALUES
+    if isinstance(values, LazyArray) or is_wide:
         return cast(Tensor, EncodedRows(values, encoding))
     return encoding.encode(values, seed=seed)
 

@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -46,11 +47,14 @@ class Latent(nn.Module):
 
     def draw(self, rows: int, count: int, generator: torch.Generator | None = None) -> Draws:
         """Independent draws, made on the CPU so that every device gets the same."""
+        return self._cpu_draws(rows, count, generator).to(self.temperature)
+
+    def _cpu_draws(self, rows: int, count: int, generator: torch.Generator | None) -> Draws:
         options: dict[str, Any] = {"dtype": torch.float32, "device": "cpu"}
         if generator is not None:  # torch.export can't trace dynamic sizes with generator=None.
             options["generator"] = generator
         uniforms = torch.rand(rows, count, 2, **options)
-        return Draws(uniforms, torch.randn(rows, count, self.dim, **options)).to(self.temperature)
+        return Draws(uniforms, torch.randn(rows, count, self.dim, **options))
 
     def draw_stratified(self, rows: int, generator: torch.Generator | None = None) -> Draws:
         """One draw a row, in random order. Each has the right law, and together they spread evenly.
@@ -58,15 +62,17 @@ class Latent(nn.Module):
         The first uniform, which picks the particle, and the three leading noise coordinates form a
         randomly shifted lattice.
         """
-        draws = self.draw(rows, 1, generator)
-        even = min(self.dim, len(EVEN_STEPS))
-        steps = torch.tensor([1 / rows, *EVEN_STEPS[:even]], dtype=torch.float64)
-        shift = torch.rand(even + 1, generator=generator, dtype=torch.float64)
-        lattice = torch.addcmul(shift, torch.randperm(rows, generator=generator)[:, None], steps)
-        lattice = lattice.frac_().float().clamp_(1e-7, 1 - 1e-7).to(draws.normals)
-        draws.uniforms[:, 0, 0] = lattice[:, 0]
-        draws.normals[:, 0, :even] = torch.erfinv(2 * lattice[:, 1:] - 1) * math.sqrt(2)
-        return draws
+        draws, even = self._cpu_draws(rows, 1, generator), min(self.dim, len(EVEN_STEPS))
+        shift = torch.rand(even + 1, 1, generator=generator, dtype=torch.float64, device="cpu")
+        order = torch.randperm(rows, generator=generator, device="cpu")
+        # A NumPy call costs a fraction of torch's, and calls are most of a small batch's time.
+        lattice = np.multiply.outer((1 / rows, *EVEN_STEPS[:even]), order.numpy()) + shift.numpy()
+        lattice = (lattice - np.floor(lattice)).astype(np.float32)
+        lattice = np.minimum(np.maximum(lattice, 1e-7), 1 - 1e-7)
+        quantiles = torch.from_numpy(2 * lattice[1:] - 1).erfinv_().numpy()
+        draws.uniforms.numpy()[:, 0, 0] = lattice[0]
+        draws.normals.numpy()[:, 0, :even] = quantiles.T * math.sqrt(2)
+        return draws.to(self.temperature)
 
     def confine(self) -> None:
         """Called after each update, to bring the parameters back inside their set."""

@@ -72,6 +72,36 @@ class Ranks:
         return whole
 
 
+class LeanAdamW(torch.optim.AdamW):
+    """Fused AdamW, without the sorting of its tensors that takes most of a small step's time."""
+
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        group = self.param_groups[0]
+        parameters = [p for p in group["params"] if p.grad is not None]
+        states = [self.state[p] for p in parameters]
+        if not all(states):  # torch's own step makes the state.
+            super().step()
+            return
+        steps, means, squares = ([s[k] for s in states] for k in ("step", "exp_avg", "exp_avg_sq"))
+        with torch.no_grad():
+            torch._foreach_add_(steps, 1)
+            torch._fused_adamw_(
+                parameters,
+                [p.grad for p in parameters],
+                means,
+                squares,
+                [],
+                steps,
+                lr=group["lr"],
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=False,
+            )
+
+
 class Descent:
     """Computes, sums, checks and clips gradients.
 
@@ -82,6 +112,22 @@ class Descent:
     def __init__(self, ranks: Ranks) -> None:
         self.ranks = ranks
         self._skipped = 0.0
+        self._buffers: dict[tuple[int, ...], tuple[Tensor, list[Tensor]]] = {}
+
+    def _buffer_for(self, parameters: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """One flat tensor, and its views: a gradient for each parameter, then the loss."""
+        key = tuple(map(id, parameters))
+        if key not in self._buffers:
+            sizes = [p.numel() for p in parameters]
+            flat = parameters[0].new_empty(sum(sizes) + 1)
+            *parts, last = flat.split([*sizes, 1])
+            # A fused optimiser takes a gradient to be laid out in memory as its parameter is.
+            views = [
+                part.as_strided(p.shape, torch.empty_like(p).stride())
+                for part, p in zip(parts, parameters, strict=True)
+            ]
+            self._buffers[key] = flat, [*views, last[0]]
+        return self._buffers[key]
 
     def set_gradients(
         self, loss: Tensor, optimizers: Sequence[Optimizer], clip: float | None
@@ -89,11 +135,12 @@ class Descent:
         """Give the optimisers' parameters the global gradient. False if it is not finite."""
         parameters = [p for o in optimizers for p in o.param_groups[0]["params"] if p.requires_grad]
         gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        flat, views = self._buffer_for(parameters)
         # The last entry is 0, or NaN if the loss is not finite on some rank.
-        flat = torch.cat([*(g.reshape(-1) for g in gradients), loss.detach().reshape(1) * 0])
+        torch._foreach_copy_(views, [*gradients, loss.detach().reshape(()) * 0])
         if self.ranks.count > 1:
-            flat = summed(flat)
-        norm = float(flat.norm())
+            flat.copy_(summed(flat))
+        norm = float(torch.linalg.vector_norm(flat))
         if not math.isfinite(norm):
             self._skipped += 1
             if self._skipped >= MOST_SKIPPED:
@@ -106,8 +153,6 @@ class Descent:
         self._skipped = max(0.0, self._skipped - 0.1)
         if clip is not None and norm > clip:
             flat *= clip / norm
-        for parameter, part in zip(
-            parameters, flat[:-1].split([p.numel() for p in parameters]), strict=True
-        ):
-            parameter.grad = part.view_as(parameter)
+        for parameter, view in zip(parameters, views, strict=False):
+            parameter.grad = view
         return True
