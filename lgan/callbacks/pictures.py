@@ -22,6 +22,8 @@ TIME_SHARE = 0.05
 class Pictures(Callback):
     """Writes `samples.png` when training ends: the data, samples and the latent, or predictions.
 
+    For images it is a grid of samples, or posteriors with their mean and standard deviation.
+
     A WandbLogger also gets pictures and 3-D point clouds: at step 100, whenever the step has
     doubled and drawing has so far taken under 5% of the time, and at the end.
 
@@ -76,11 +78,14 @@ def _media(model: Model, data: DataModule) -> dict[str, Any]:
 
     from lgan.figures import latent, predictions, samples
     from lgan.figures.clouds import draw_clouds
+    from lgan.figures.latents import has_telling_latent
     from lgan.figures.style import render
     from lgan.figures.summary import is_solid
 
     draw = predictions if model.conditional else samples
-    figures = {"samples": draw(model, data), "latent": latent(model, data)}
+    figures = {"samples": draw(model, data)}
+    if has_telling_latent(model):
+        figures["latent"] = latent(model, data)
     media: dict[str, Any] = {
         f"pictures/{name}": wandb.Image(Image.open(io.BytesIO(render(figure, "png"))))
         for name, figure in figures.items()

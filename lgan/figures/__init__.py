@@ -4,12 +4,15 @@ from lgan.figures.checks import calibration, copying
 from lgan.figures.clouds import marginals, pairs
 from lgan.figures.conditional import predictions
 from lgan.figures.curves import training_curves
+from lgan.figures.images import image_grid, image_posterior
 from lgan.figures.latents import latent
 from lgan.figures.summary import overview, samples
 
 __all__ = [
     "calibration",
     "copying",
+    "image_grid",
+    "image_posterior",
     "latent",
     "marginals",
     "overview",

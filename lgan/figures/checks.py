@@ -12,12 +12,25 @@ from lgan.data import DataModule
 from lgan.errors import InputError
 from lgan.figures.style import BASELINE, GENERATED, INK, REAL, grid, legend
 from lgan.metrics import calibration_ranks
+from lgan.metrics.features import map_images, thumbnails
 from lgan.metrics.held_out import Predicted, predict_held_out, rounded_samples
-from lgan.metrics.inputs import subsample
+from lgan.metrics.held_out_images import (
+    generated_images,
+    held_out_posterior,
+    image_encoding,
+    is_image_posterior,
+    makes_images,
+)
+from lgan.metrics.image_evaluation import image_limit, searched_images
+from lgan.metrics.images import uncertain_pixels
+from lgan.metrics.inputs import some_rows, subsample
 from lgan.model import Model
+from lgan.randomness import random_stream
 
 BINS = 10
 QUERIES = 500
+# Of the images that a test generates, which are its main cost.
+IMAGE_SHARE = 0.25
 SEARCHED_ROWS, SEARCHED_VALUES = 50_000, 5_000_000
 
 
@@ -26,8 +39,10 @@ def calibration(
 ) -> Figure | None:
     """Interval coverage and ranks for numbers, and the reliability of categories' probabilities.
 
-    None if every held-out target is missing.
+    Images are judged by their uncertain pixels. None if there is nothing to judge.
     """
+    if makes_images(model):
+        return _pixel_calibration(model, data, seed, baseline)
     predicted = predict_held_out(model, data, seed)
     has_numbers, has_categories = bool(predicted.numbers().columns), bool(predicted.categories())
     if not (has_numbers or has_categories):
@@ -46,14 +61,42 @@ def calibration(
         chance = 2 * np.sqrt(levels * (1 - levels) / len(predicted.truth))
         band = levels, levels - chance, levels + chance
         panels[0].fill_between(*band, color=REAL, alpha=0.12, lw=0, label="chance (95%)")
-        _ideal_diagonal(panels[0], "Coverage", "level of the interval", "share of truths inside")
-        panels[1].axhline(1 / BINS, color=INK, lw=0.8, ls="--")
-        panels[1].set(title="Ranks", xlabel="share of draws below the truth", ylabel="share")
+        _ideal_ranks(*panels[:2])
     if has_categories:
         _ideal_diagonal(panels[-1], "Categories", "predicted probability", "how often true")
     for axes in panels:
         legend(axes)
     return figure
+
+
+def _pixel_calibration(
+    model: Model, data: DataModule, seed: int, baseline: Model | None
+) -> Figure | None:
+    if not is_image_posterior(model, data):
+        raise InputError("The calibration figure of images needs a condition that is no class.")
+    figure, panels = grid(2, size=(4.0, 3.5))
+    for name, colour, each in (("baseline", BASELINE, baseline), ("model", GENERATED, model)):
+        if each is None:
+            continue
+        samples, truth = held_out_posterior(each, data, seed, IMAGE_SHARE)
+        samples, truth, uncertain = uncertain_pixels(samples, truth, image_encoding(data).span)
+        ranks = calibration_ranks(samples, truth, seed)[uncertain]
+        # With so few draws, whole ranks would fall unevenly among the bins.
+        places = ranks + torch.rand(len(ranks), generator=random_stream(seed, 0, "rank places"))
+        if len(ranks):
+            _coverage(panels[0], panels[1], (places / (samples.shape[1] + 1)).numpy(), name, colour)
+    if not panels[0].lines:
+        return None
+    _ideal_ranks(*panels)
+    for axes in panels:
+        legend(axes)
+    return figure
+
+
+def _ideal_ranks(curve: Axes, histogram: Axes) -> None:
+    _ideal_diagonal(curve, "Coverage", "level of the interval", "share of truths inside")
+    histogram.axhline(1 / BINS, color=INK, lw=0.8, ls="--")
+    histogram.set(title="Ranks", xlabel="share of draws below the truth", ylabel="share")
 
 
 def _rank_shares(predicted: Predicted, seed: int) -> np.ndarray:
@@ -94,17 +137,17 @@ def _ideal_diagonal(axes: Axes, title: str, x_label: str, y_label: str) -> None:
 
 def copying(model: Model, data: DataModule, seed: int = 0) -> Figure:
     """How near samples and held-out rows lie to the training rows. Copies lie nearer."""
-    if model.conditional or not len(data.test.x):
+    if (model.conditional and not data.classes) or not len(data.test.x):
         raise InputError("The copying figure needs an unconditional model and held-out rows.")
-    limit = max(QUERIES, min(SEARCHED_ROWS, SEARCHED_VALUES // data.train.x[0].numel()))
-    train = subsample(data.train.x, limit, seed, "searched rows").flatten(1).double()
+    samples, train, test = _compared_rows(model, data, seed)
+    train = train.flatten(1).double()
 
     def distances(rows: Tensor) -> np.ndarray:
-        parts = subsample(rows, QUERIES, seed, "queries").flatten(1).double().split(50)
+        parts = rows.flatten(1).double().split(50)
         return torch.cat([torch.cdist(part, train).amin(1) for part in parts]).numpy()
 
     figure, (axes,) = grid(1, size=(5.5, 3.5))
-    real, generated = distances(data.test.x), distances(rounded_samples(model, QUERIES, seed))
+    real, generated = distances(test), distances(samples)
     axes.ecdf(real, color=REAL, label="held-out rows")
     axes.ecdf(generated, color=GENERATED, label="samples")
     reach = 1.2 * max(np.quantile(real, 0.95), np.quantile(generated, 0.95))
@@ -113,3 +156,16 @@ def copying(model: Model, data: DataModule, seed: int = 0) -> Figure:
     axes.set_ylabel("share within that distance")
     legend(axes)
     return figure
+
+
+def _compared_rows(model: Model, data: DataModule, seed: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Samples, training rows and held-out rows, encoded. Images come as thumbnails."""
+    if not makes_images(model):
+        limit = max(QUERIES, min(SEARCHED_ROWS, SEARCHED_VALUES // data.train.x[0].numel()))
+        train = subsample(data.train.x, limit, seed, "searched rows")
+        test = subsample(data.test.x, QUERIES, seed, "queries")
+        return rounded_samples(model, QUERIES, seed), train, test
+    count = min(QUERIES, round(IMAGE_SHARE * image_limit(model.x_encoding.shape)))
+    samples = thumbnails(generated_images(model, data, count, seed)[0])
+    test = map_images(thumbnails, data.test.x, some_rows(data.test.x, count, seed, "queries"))
+    return samples, searched_images(data.train.x, seed)[1], test

@@ -12,12 +12,14 @@ from lgan.encoding.column import Column
 from lgan.figures.panels import dots, frame, is_image, marginal, mosaic, positions
 from lgan.figures.style import GENERATED, REAL, grid, legend
 from lgan.latents.embedding import principal_embedding
-from lgan.metrics.inputs import subsample
+from lgan.metrics.held_out_images import generated_images, image_encoding, makes_images
+from lgan.metrics.inputs import some_rows, subsample
 from lgan.model import Model
 from lgan.model.columns import decoded_columns
 
 POINTS = 2_000
 MOST_VALUES = 2_000_000
+PIXEL_IMAGES = 200
 MOST_MARGINALS = 24
 MOST_PAIRS = 12
 # Ranking all pairs is quadratic, so it looks at this many columns at most.
@@ -35,6 +37,8 @@ class Clouds(NamedTuple):
 
 def draw_clouds(model: Model, data: DataModule, seed: int = 0, least: int = 1_000) -> Clouds:
     """A conditional model draws its samples at the conditions of the same training rows."""
+    if makes_images(model):
+        return _pixel_clouds(model, data, seed)
     x, y, index = data.train
     limit = max(50, min(POINTS, MOST_VALUES // x[0].numel()))
     index = subsample(index, limit, seed, "pictured rows")
@@ -46,6 +50,20 @@ def draw_clouds(model: Model, data: DataModule, seed: int = 0, least: int = 1_00
     encoded = x[index], samples.flatten(0, 1).cpu().to(x.dtype)
     real, generated = (model.decode(rows).flatten(1).double() for rows in encoded)
     return Clouds(decoded_columns(model.x_encoding), real, generated, encoded)
+
+
+def _pixel_clouds(model: Model, data: DataModule, seed: int) -> Clouds:
+    """Images as a table, whose rows are pixels and whose columns are channels."""
+    encoding = image_encoding(data)
+    count = max(8, min(PIXEL_IMAGES, MOST_VALUES // torch.Size(encoding.shape).numel()))
+    real = data.train.x[some_rows(data.train.x, count, seed, "pictured rows")]
+    encoded = real, generated_images(model, data, count, seed)[0]
+    real, generated = (
+        subsample(encoding.decode(part).movedim(1, -1).flatten(0, 2), 5 * POINTS, seed, "pixels")
+        for part in encoded
+    )
+    columns = [Column(f"channel {at + 1}", "number", "float64") for at in range(real.shape[1])]
+    return Clouds(columns, real.double(), generated.double(), encoded)
 
 
 def side_by_side(left: Any, right: Any, clouds: Clouds, shape: tuple[int, ...]) -> None:

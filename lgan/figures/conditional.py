@@ -11,6 +11,7 @@ from torch import Tensor
 from lgan.data import DataModule, Rows
 from lgan.encoding.column import Column
 from lgan.errors import InputError
+from lgan.figures.images import image_grid, image_posterior
 from lgan.figures.panels import IMAGES_ACROSS, dots, frame, is_image, mosaic, view_range
 from lgan.figures.style import (
     BASELINE,
@@ -23,6 +24,7 @@ from lgan.figures.style import (
     level_names,
     plain,
 )
+from lgan.metrics.held_out_images import is_image_posterior, makes_images
 from lgan.metrics.inputs import subsample
 from lgan.model import Model
 from lgan.model.columns import decoded_columns, level_codes, level_shares
@@ -71,6 +73,10 @@ def draw_predictions(panels: list[Any], model: Model, data: DataModule, seed: in
 
 def predictions(model: Model, data: DataModule, seed: int = 0) -> Figure:
     """Prediction bands or intervals against held-out truth, and a category's probabilities."""
+    if is_image_posterior(model, data):
+        return image_posterior(model, data, seed)
+    if makes_images(model) and model.conditional:
+        return image_grid(model, data, seed, nearest=False)
     count = panel_count(model, MOST_TARGETS)
     figure, panels = grid(count, 3, (4.0, 3.5) if count > 1 else (6.5, 4.2))
     draw_predictions(panels, model, data, seed)

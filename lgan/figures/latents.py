@@ -11,11 +11,13 @@ from lgan.figures.panels import dots, frame
 from lgan.figures.style import INK, grid, legend
 from lgan.latents import ConditionalParticles, FixedLatent, Particles
 from lgan.latents.embedding import principal_embedding
+from lgan.metrics.held_out_images import makes_images
 from lgan.metrics.inputs import subsample
 from lgan.model import Model
 from lgan.randomness import random_stream
 
-DRAWS = 1_500
+DRAWS, FEWEST_DRAWS = 1_500, 30
+MOST_VALUES = 2_000_000  # A latent with noise for each pixel is as large as an image.
 COLOURS = ("#009e73", "#cc79a7", "#e69f00")
 
 
@@ -26,7 +28,8 @@ def draw_latent(axes: Any, model: Model, data: DataModule, seed: int = 0) -> Non
     if isinstance(prior, ConditionalParticles) and data.train.y is not None:
         y = subsample(data.train.y, len(COLOURS), seed, "pictured conditions").to(prior.temperature)
     groups = 1 if y is None else len(y)
-    draws = prior.draw(groups, DRAWS // groups, random_stream(seed, 0, "pictured latent"))
+    count = max(FEWEST_DRAWS, min(DRAWS, MOST_VALUES // prior.dim))
+    draws = prior.draw(groups, count // groups, random_stream(seed, 0, "pictured latent"))
     z = prior(draws, y)[..., : prior.dim].float().cpu()
     particles = prior.positions.float().cpu() if isinstance(prior, Particles) else z[0, :0]
     name = "z"
@@ -55,6 +58,11 @@ def draw_latent(axes: Any, model: Model, data: DataModule, seed: int = 0) -> Non
         legend(axes)
     kind = "Fixed" if isinstance(prior, FixedLatent) else "Learned"
     axes.set_title(f"{kind} latent ({prior.dim}-D)", fontsize=10)
+
+
+def has_telling_latent(model: Model) -> bool:
+    """A picture of an image model's fixed latent would show only a Gaussian, and slowly."""
+    return not (makes_images(model) and isinstance(model.latent, FixedLatent))
 
 
 def latent(model: Model, data: DataModule, seed: int = 0) -> Figure:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lgan.encoding.column import Column
 from lgan.figures.style import GENERATED, MOST_LEVELS, REAL, label_axis, level_names
+from lgan.figures.tiles import Tiles, draw_sheet
 from lgan.model.columns import level_codes, level_shares
 from lgan.randomness import random_stream
 
@@ -93,13 +94,12 @@ def is_image(shape: tuple[int, ...]) -> bool:
     return len(shape) in (2, 3) and min(shape[-2:]) >= 6
 
 
-def mosaic(axes: Axes, rows: Tensor, shape: tuple[int, ...], limits: Tensor) -> None:
-    """The first rows as tiles: in colour for three channels, and else the first channel."""
-    images = rows[: IMAGES_ACROSS**2].reshape(-1, *(1, *shape)[-3:])
-    images = images if images.shape[1] == 3 else images[:, :1]
-    images = ((images - limits.min()) / (limits.max() - limits.min()).clamp(min=1e-12)).clamp(0, 1)
-    blanks = -len(images) % IMAGES_ACROSS
-    images = torch.nn.functional.pad(images, (0, 1, 0, 1, 0, 0, 0, blanks), value=1.0)
-    sheet = images.unflatten(0, (-1, IMAGES_ACROSS)).permute(0, 3, 1, 4, 2).flatten(2, 3)
-    axes.imshow(sheet.flatten(0, 1).squeeze(-1).numpy(), cmap="gray", vmin=0, vmax=1)
-    axes.set_axis_off()
+def mosaic(axes: Axes, rows: Tensor, shape: tuple[int, ...], real: Tensor) -> None:
+    """The first rows of an array that is shaped like images, on the scale of the real ones."""
+    images, real = (
+        part[: IMAGES_ACROSS**2].reshape(-1, *(1, *shape)[-3:]) for part in (rows, real)
+    )
+    blanks = images.new_full((-len(images) % IMAGES_ACROSS, *images.shape[1:]), torch.nan)
+    draw_sheet(
+        axes, Tiles.like(real)(torch.cat([images, blanks]).unflatten(0, (-1, IMAGES_ACROSS)))
+    )

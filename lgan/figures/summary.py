@@ -5,9 +5,11 @@ from matplotlib.figure import Figure
 from lgan.data import DataModule
 from lgan.figures.clouds import draw_clouds, draw_marginals, side_by_side
 from lgan.figures.conditional import draw_predictions, panel_count
+from lgan.figures.images import image_grid, image_posterior
 from lgan.figures.latents import draw_latent
 from lgan.figures.panels import is_image
 from lgan.figures.style import grid
+from lgan.metrics.held_out_images import is_image_posterior, makes_images
 from lgan.model import Model
 from lgan.model.columns import decoded_columns
 
@@ -16,6 +18,8 @@ PANEL = (4.0, 3.6)
 
 def is_solid(model: Model) -> bool:
     """Whether rows are points in 3-D."""
+    if makes_images(model):
+        return False
     return [column.kind for column in decoded_columns(model.x_encoding)] == ["number"] * 3
 
 
@@ -25,11 +29,18 @@ def samples(model: Model, data: DataModule, seed: int = 0) -> Figure:
 
 
 def overview(model: Model, data: DataModule, seed: int = 0) -> Figure:
-    """Data and samples, or a conditional model's predictions, and then the latent."""
+    """Data and samples, or a conditional model's predictions, and then the latent.
+
+    Images get `image_grid` or `image_posterior`, which leave no room for the latent.
+    """
     return _summary(model, data, seed, whole=True)
 
 
 def _summary(model: Model, data: DataModule, seed: int, whole: bool) -> Figure:
+    if is_image_posterior(model, data):
+        return image_posterior(model, data, seed)
+    if makes_images(model):
+        return image_grid(model, data, seed, nearest=whole)
     shape, width = model.x_encoding.shape, len(model.x_encoding.names)
     if model.conditional and whole:
         across = panel_count(model, 3) + 1

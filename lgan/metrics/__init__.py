@@ -1,4 +1,4 @@
-"""Metrics as pure functions, each also under a torchmetrics class."""
+"""Metrics as pure functions, and torchmetrics classes over them."""
 
 from lgan.metrics.calibration import calibration_ranks, interval_coverage, tarp, tarp_levels
 from lgan.metrics.classes import (
@@ -16,8 +16,12 @@ from lgan.metrics.classes import (
 from lgan.metrics.classifier import c2st
 from lgan.metrics.divergence import sinkhorn_with_floor
 from lgan.metrics.evaluation import evaluate_conditional, evaluate_samples, verdict
+from lgan.metrics.features import RandomFeatures
+from lgan.metrics.frechet import frechet_distance, frechet_with_floor
 from lgan.metrics.held_out import evaluate_model
-from lgan.metrics.neighbours import closeness_to_train, copy_rate, precision_recall
+from lgan.metrics.image_evaluation import evaluate_image_posterior, evaluate_images
+from lgan.metrics.images import averaging_gain, pixel_coverage, psnr, ssim
+from lgan.metrics.neighbours import closeness_to_train, copy_rate, near_copies, precision_recall
 from lgan.metrics.scores import crps, energy_score, spread_error_ratio
 
 __all__ = [
@@ -29,8 +33,10 @@ __all__ = [
     "EnergyScore",
     "IntervalCoverage",
     "PrecisionRecall",
+    "RandomFeatures",
     "SinkhornDivergence",
     "SpreadErrorRatio",
+    "averaging_gain",
     "c2st",
     "calibration_ranks",
     "closeness_to_train",
@@ -38,12 +44,20 @@ __all__ = [
     "crps",
     "energy_score",
     "evaluate_conditional",
+    "evaluate_image_posterior",
+    "evaluate_images",
     "evaluate_model",
     "evaluate_samples",
+    "frechet_distance",
+    "frechet_with_floor",
     "interval_coverage",
+    "near_copies",
+    "pixel_coverage",
     "precision_recall",
+    "psnr",
     "sinkhorn_with_floor",
     "spread_error_ratio",
+    "ssim",
     "tarp",
     "tarp_levels",
     "verdict",

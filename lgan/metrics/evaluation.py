@@ -45,21 +45,12 @@ def evaluate_samples(
     results: dict[str, float | Tensor] = {"rows": len(test)}
     with suppress(ConvergenceError):
         results |= _transport(samples, train, test[:MAX_TRANSPORT_ROWS], seed)
-    size = min(len(samples), len(train))
-    if min(size, len(test)) > NEIGHBOURS:
-        for suffix, cloud in (("", samples), ("_floor", train)):
-            precision, recall = neighbours.precision_recall(cloud[:size], test, NEIGHBOURS)
-            results |= {f"precision{suffix}": precision, f"recall{suffix}": recall}
+    results |= support(samples, train, test)
     if (paired := min(len(samples), len(test))) >= classifier.MIN_ROWS:
         # Small sets are learned in few steps, and wide ones are dear for each step.
         steps = min(100 + paired // 2, 100 + 50_000 // test.shape[1])
         results |= {"c2st": classifier.c2st(samples, test, seed, steps), "c2st_rows": paired}
-    # A copy shows only if its original is searched, so cut the queries before the training rows.
-    queries = max(250, 10**10 // (len(train) * (train.shape[1] + 100)))
-    clouds = samples[:queries], train, test[:queries]
-    results["copy_rate"] = neighbours.copy_rate(*clouds)
-    results["closeness_to_train"] = neighbours.closeness_to_train(*clouds)
-    results["closeness_rows"] = min(queries, len(samples), len(test))
+    results |= copying(samples, train, test)
     return {name: float(value) for name, value in results.items()}
 
 
@@ -106,6 +97,32 @@ def evaluate_conditional(
             if not known.all():
                 results[f"{name}_worst_rows"] = counts[worst]
     return {name: float(value) for name, value in results.items()}
+
+
+def support(samples: Tensor, train: Tensor, test: Tensor) -> dict[str, Tensor]:
+    """Precision and recall, beside those of as many training rows. Nothing for tiny sets."""
+    results: dict[str, Tensor] = {}
+    size = min(len(samples), len(train))
+    if min(size, len(test)) > NEIGHBOURS:
+        for suffix, cloud in (("", samples), ("_floor", train)):
+            precision, recall = neighbours.precision_recall(cloud[:size], test, NEIGHBOURS)
+            results |= {f"precision{suffix}": precision, f"recall{suffix}": recall}
+    return results
+
+
+def query_limit(train: Tensor) -> int:
+    """A copy shows only if its original is searched, so cut the queries, not the training rows."""
+    return max(250, 10**10 // (len(train) * (train[0].numel() + 100)))
+
+
+def copying(samples: Tensor, train: Tensor, test: Tensor) -> dict[str, float]:
+    """The copy rate and the closeness to the training rows, of sets in random order."""
+    samples, test = samples[: query_limit(train)], test[: query_limit(train)]
+    return {
+        "copy_rate": float(neighbours.copy_rate(samples, train, test)),
+        "closeness_to_train": float(neighbours.closeness_to_train(samples, train, test)),
+        "closeness_rows": min(len(samples), len(test)),
+    }
 
 
 def _transport(samples: Tensor, train: Tensor, test: Tensor, seed: int) -> dict[str, float]:

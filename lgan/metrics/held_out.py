@@ -8,6 +8,8 @@ from torch import Tensor
 from lgan.encoding.column import SECONDS_PER_DAY, Column
 from lgan.errors import InputError
 from lgan.metrics import evaluation
+from lgan.metrics.features import Features
+from lgan.metrics.held_out_images import evaluate_image_model, makes_images
 from lgan.metrics.inputs import subsample
 from lgan.model import Model
 from lgan.model.columns import decoded_columns, level_codes, level_shares
@@ -57,12 +59,17 @@ class Predicted(NamedTuple):
         return Predicted(samples, truth, columns)
 
 
-def evaluate_model(model: Model, data: "DataModule", seed: int = 0) -> dict[str, float]:
+def evaluate_model(
+    model: Model, data: "DataModule", seed: int = 0, features: Features | None = None
+) -> dict[str, float]:
     """The metrics that suit the model, on data that is set up with the model's encodings.
 
     Unconditional samples are compared in encoded units, where all columns count alike. Conditional
-    ones are scored in the user's units.
+    ones are scored in the user's units. `features` replaces the network behind the Frechet distance
+    of generated images, and is given float32 batches in the user's units.
     """
+    if makes_images(model):
+        return evaluate_image_model(model, data, seed, features)
     if model.conditional:
         return evaluate_predicted(predict_held_out(model, data, seed), seed)
     # As many as training rows, which set the floor, so that no subsampling adds noise to either.

@@ -3,7 +3,7 @@
 Metrics are computed on the CPU in float64, so that they don't depend on the device or on autocast.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 
 import torch
 from torch import Tensor
@@ -67,8 +67,12 @@ def map_rows(
 
 def subsample(values: Tensor, limit: int, seed: int, stream: str) -> Tensor:
     """Up to `limit` rows, in random order."""
-    order = torch.randperm(len(values), generator=random_stream(seed, 0, stream))
-    return values[order[:limit]]
+    return values[some_rows(values, limit, seed, stream)]
+
+
+def some_rows(rows: Sized, limit: int, seed: int, stream: str) -> Tensor:
+    """The positions of up to `limit` rows, in random order. No row is read."""
+    return torch.randperm(len(rows), generator=random_stream(seed, 0, stream))[:limit]
 
 
 def _refuse_non_finite(name: str, values: Tensor) -> None:

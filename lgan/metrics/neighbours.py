@@ -1,4 +1,4 @@
-"""Metrics from nearest neighbours: precision, recall, and two measures of memorising."""
+"""Metrics from nearest neighbours: precision, recall, and measures of memorising."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from lgan.metrics.inputs import VALUES_PER_CHUNK, as_clouds
 
 # Squared distances closer than this share of the squared norms differ by rounding alone.
 TIE_TOLERANCE = 1e-13
+HONEST_NEAR_COPIES = 0.05
 
 
 class PrecisionAndRecall(NamedTuple):
@@ -67,6 +68,31 @@ def closeness_to_train(samples: Tensor, train: Tensor, held_out: Tensor) -> Tens
     return 1 - (beaten + beaten_or_tied).double().mean() / (2 * len(honest))
 
 
+def near_copies(samples: Tensor, train: Tensor, held_out: Tensor) -> Tensor:
+    """The share of samples that hug one training row more than 95% of held-out rows do.
+
+    0.05 is ideal, and copies score 1. Each distance to the nearest training row is taken relative
+    to that to the nearest held-out row. A blurred image is nearer to all images than a real one
+    is, so it raises `closeness_to_train`, but not this.
+    """
+    samples, train, held_out = as_clouds(2, samples=samples, train=train, held_out=held_out)
+
+    def ratios(rows: Tensor, to_held_out: Tensor) -> Tensor:
+        # Rounding error then counts as no distance, and a row that is in both sets gets 1.
+        slack = 1e3 * _slack(rows, to_held_out) + torch.finfo(rows.dtype).tiny
+        return _nearest(rows, train).maximum(slack) / to_held_out.maximum(slack)
+
+    honest = ratios(held_out, _radii(held_out, 1)).sort().values
+    limit = honest[max(1, round(HONEST_NEAR_COPIES * (len(honest) + 1))) - 1]
+    return (ratios(samples, _nearest(samples, held_out)) < limit).double().mean()
+
+
+def nearest_rows(queries: Tensor, points: Tensor) -> Tensor:
+    """For each query, the position of its nearest point."""
+    blocks = _squared_distances(*as_clouds(queries=queries, points=points))
+    return torch.cat([block.argmin(dim=1) for _, block in blocks])
+
+
 def _squared_distances(queries: Tensor, points: Tensor) -> Iterator[tuple[slice, Tensor]]:
     norms = points.square().sum(dim=1)
     step = max(1, VALUES_PER_CHUNK // len(points))
@@ -84,10 +110,14 @@ def _slack(points: Tensor, squared_distances: Tensor) -> Tensor:
     return TIE_TOLERANCE * (points.square().sum(dim=1) + squared_distances.abs())
 
 
-def _share_inside(queries: Tensor, points: Tensor, k: int) -> Tensor:
+def _radii(points: Tensor, k: int) -> Tensor:
     # The nearest of all is the point itself, hence k + 1.
     blocks = _squared_distances(points, points)
-    radii = torch.cat([block.topk(k + 1, largest=False).values[:, -1] for _, block in blocks])
+    return torch.cat([block.topk(k + 1, largest=False).values[:, -1] for _, block in blocks])
+
+
+def _share_inside(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    radii = _radii(points, k)
     radii += _slack(points, radii)
     inside = [(block <= radii).any(dim=1) for _, block in _squared_distances(queries, points)]
     return torch.cat(inside).double().mean()

@@ -58,11 +58,16 @@ def half_mean_gap(draws: Tensor) -> Tensor:
     return draws.transpose(1, 2).contiguous().sort(dim=2).values @ weights
 
 
-def _energy_score(errors: Tensor) -> Tensor:
-    draws = errors.shape[1]
-    centred = errors - errors.mean(dim=1, keepdim=True)
+def half_mean_distance(draws: Tensor) -> Tensor:
+    """E|X - X'| / 2 in the Euclidean norm, over distinct pairs of (rows, draws, dims): (rows,)."""
+    count = draws.shape[1]
+    centred = draws - draws.mean(dim=1, keepdim=True)
     gaps = []
-    for rows in centred.split(max(1, VALUES_PER_CHUNK // draws**2)):
-        blocks = rows.split(max(1, VALUES_PER_CHUNK // draws), dim=1)
+    for rows in centred.split(max(1, VALUES_PER_CHUNK // count**2)):
+        blocks = rows.split(max(1, VALUES_PER_CHUNK // count), dim=1)
         gaps.append(torch.stack([torch.cdist(b, rows).sum(dim=(1, 2)) for b in blocks]).sum(dim=0))
-    return errors.norm(dim=2).mean(dim=1) - torch.cat(gaps) / (2 * draws * (draws - 1))
+    return torch.cat(gaps) / (2 * count * (count - 1))
+
+
+def _energy_score(errors: Tensor) -> Tensor:
+    return errors.norm(dim=2).mean(dim=1) - half_mean_distance(errors)

@@ -6,6 +6,8 @@ A fault is named only when it is both too large for chance and large enough to m
 import math
 from collections.abc import Mapping
 
+from lgan.metrics import image_verdicts
+
 COVERAGE_LEVELS = {"coverage_90": 0.9, "coverage_50": 0.5}
 
 SURPRISE = 4.5  # Half the square of three standard errors.
@@ -18,9 +20,23 @@ CLEARLY_APART = 0.65
 
 
 def verdict(results: Mapping[str, float]) -> list[str]:
-    """Sentences for the results of `evaluate_samples` or `evaluate_conditional`."""
+    """Sentences for the results of any of the `evaluate_` functions."""
     lines = []
-    if "copy_rate" in results:
+    if "frechet" in results:
+        lines += [
+            _frechet(results),
+            *_support(results),
+            *image_verdicts.classes(results),
+            *image_verdicts.copying(results),
+        ]
+    elif "psnr_mean" in results:
+        lines += [
+            image_verdicts.reconstruction(results),
+            *_skill(results, "energy_score", "The energy score"),
+            *image_verdicts.spread(results),
+            *_pixel_coverage(results),
+        ]
+    elif "copy_rate" in results:
         lines += [*_distance(results), *_support(results), *_classifier(results), _copying(results)]
     if "brier" in results:
         lines += _categories(results)
@@ -35,9 +51,11 @@ def verdict(results: Mapping[str, float]) -> list[str]:
             f"{results['missing']:.1%} of generated numbers are missing, and "
             f"{results['missing_real']:.1%} of the held-out ones, which are not scored."
         )
+    if not lines:
+        return ["Too few rows were held out to judge the model. Give more, or raise test_fraction."]
     if (rows := int(results["rows"])) < FEW_ROWS:
-        held_out = "1 row was" if rows == 1 else f"{rows} rows were"
-        lines.append(f"Only {held_out} held out, so these checks can miss all but large faults.")
+        count = "1 row was" if rows == 1 else f"{rows} rows were"
+        lines.append(f"Only {count} scored, so these checks can miss all but large faults.")
     return lines
 
 
@@ -45,16 +63,29 @@ def _distance(results: Mapping[str, float]) -> list[str]:
     if "sinkhorn" not in results:
         return ["The Sinkhorn divergence did not converge, so it is not reported."]
     distance, high = results["sinkhorn"], results["sinkhorn_floor_max"]
-    if distance > FLOOR_MARGIN * high + 1e-6 * results["sinkhorn_eps"]:
-        judgement = "The fit is poor: that is well above the noise"
-    elif distance > high:
-        judgement = "That is above the noise, but not clearly so"
-    else:
-        judgement = "That is within the noise"
+    judgement = _against_noise(distance, high, 1e-6 * results["sinkhorn_eps"])
     return [
         f"Samples are {distance:.3g} from the held-out rows in Sinkhorn divergence, and the "
         f"training rows {results['sinkhorn_floor']:.3g}. {judgement}."
     ]
+
+
+def _frechet(results: Mapping[str, float]) -> str:
+    distance = results["frechet"]
+    return (
+        f"Samples are {distance:.3g} from the held-out images in Frechet distance, and as many "
+        f"training images {results['frechet_floor']:.3g}. "
+        f"{_against_noise(distance, results['frechet_floor_max'], 1e-9)}. "
+        "The figure depends on the features, and can't be compared with published FID."
+    )
+
+
+def _against_noise(distance: float, high: float, rounding: float) -> str:
+    if distance > FLOOR_MARGIN * high + rounding:
+        return "The fit is poor: that is well above the noise"
+    if distance > high:
+        return "That is above the noise, but not clearly so"
+    return "That is within the noise"
 
 
 def _support(results: Mapping[str, float]) -> list[str]:
@@ -145,6 +176,24 @@ def _coverage(results: Mapping[str, float]) -> list[str]:
         else:
             judgement = "about as they should"
         lines.append(f"{level:.0%} intervals cover {coverage:.0%} of held-out rows: {judgement}.")
+    return lines
+
+
+def _pixel_coverage(results: Mapping[str, float]) -> list[str]:
+    lines = []
+    for name, level in sorted(COVERAGE_LEVELS.items()):
+        if name not in results:
+            continue
+        coverage = results[name]
+        if abs(coverage - level) <= NOTABLE_GAP:
+            judgement = "about as they should"
+        elif abs(coverage - level) > image_verdicts.chance_margin(results, name):
+            judgement = f"they are {_fault(coverage, level)}"
+        else:
+            judgement = "chance can explain that gap"
+        lines.append(
+            f"{level:.0%} intervals cover {coverage:.0%} of uncertain pixels: {judgement}."
+        )
     return lines
 
 

@@ -4,15 +4,19 @@ import torch
 from torch import Tensor, nn
 
 from lgan.data import DataModule
+from lgan.encoding import ImageEncoding
 from lgan.latents import FixedLatent
 from lgan.latents.embedding import principal_embedding
-from lgan.metrics.inputs import subsample
+from lgan.metrics.features import map_images, thumbnails
+from lgan.metrics.image_evaluation import FEWEST_IMAGES, MAX_READ_VALUES
+from lgan.metrics.inputs import some_rows
 from lgan.model import Model
-from lgan.nets import LinearTrend
+from lgan.nets.trend import WIDEST_Y, LinearTrend
 
 MOST_ROWS = 20_000
 MOST_VALUES = 2_000_000
 FEWEST_ROWS = 500
+MOST_IMAGES = 2_000
 
 
 class _LinearGaussian(nn.Module):
@@ -39,11 +43,40 @@ class _LinearGaussian(nn.Module):
         return x.reshape(-1, *self.shape)
 
 
+class _Narrowed(nn.Module):
+    """As much of a condition as the regression takes, which would drop a wider one altogether."""
+
+    def forward(self, y: Tensor) -> Tensor:
+        return (thumbnails(y, WIDEST_Y) if y.ndim == 4 else y).flatten(1)[:, :WIDEST_Y]
+
+
+class _OnThumbnails(nn.Module):
+    """A linear Gaussian model of shrunken images, whose samples are enlarged again."""
+
+    def __init__(self, small: _LinearGaussian, size: tuple[int, ...]) -> None:
+        super().__init__()
+        self.small, self.size = small, size
+
+    def forward(self, z: Tensor, y: Tensor | None = None) -> Tensor:
+        return nn.functional.interpolate(self.small(z, y), self.size, mode="bilinear")
+
+
 def fit_baseline(data: DataModule) -> Model:
-    """One Gaussian, or a linear regression with Gaussian noise, on the encoded training rows."""
-    x, y, index = data.train
+    """One Gaussian, or a linear regression with Gaussian noise, on the encoded training rows.
+
+    Images of over 1,024 values, generated or given, are averaged down to that many first.
+    """
+    x, y, _ = data.train
     width = x[0].numel() + (0 if y is None else y[0].numel())
-    index = subsample(index, max(FEWEST_ROWS, min(MOST_ROWS, MOST_VALUES // width)), 0, "baseline")
+    encoder = None if y is None else _Narrowed()
+    if is_images := isinstance(data.x_encoding, ImageEncoding):
+        count = min(MOST_IMAGES, max(FEWEST_IMAGES, MAX_READ_VALUES // width))
+    else:
+        count = max(FEWEST_ROWS, min(MOST_ROWS, MOST_VALUES // width))
+    index = some_rows(x, count, 0, "baseline")
     with torch.no_grad():
-        generator = _LinearGaussian(x[index], None if y is None else y[index])
-    return Model(FixedLatent(len(generator.factors)), generator, data.x_encoding, data.y_encoding)
+        rows = map_images(thumbnails, x, index) if is_images else x[index]
+        linear = _LinearGaussian(rows, None if encoder is None else map_images(encoder, y, index))
+    generator = _OnThumbnails(linear, data.x_encoding.shape[1:]) if is_images else linear
+    latent = FixedLatent(len(linear.factors))
+    return Model(latent, generator, data.x_encoding, data.y_encoding, encoder)

@@ -5,10 +5,14 @@ from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from lgan import figures
 from lgan.data import DataModule
 from lgan.encoding import restore_encoding
 from lgan.errors import InputError
+from lgan.figures.latents import has_telling_latent
+from lgan.metrics.held_out_images import is_image_posterior, makes_images
 from lgan.model import Model
 from lgan.modules import BaseGAN
 from lgan.report import markup
@@ -21,11 +25,16 @@ NOT_JUDGED = (
     "Fit it with a test_fraction above 0 for a verdict."
 )
 CAPTIONS = {
+    "Images": "All are on the same scale. A sample that matches its nearest training image in "
+    "every detail is a copy.",
+    "Posteriors": "Samples should differ where the condition leaves the image open. The standard "
+    "deviation and the absolute error share a scale, and should be large in the same places.",
     "Data and samples": "Both are on the same scales.",
     "Predictions": "Nine in ten true values should lie inside the 90% intervals.",
     "Calibration": "A calibrated model follows the dashed lines. Coverage below its line, or ranks "
     "piled at both ends, mean intervals that are too narrow.",
     "Columns": "The share of training rows, and of samples, at each value.",
+    "Pixel values": "The share of real pixels, and of generated ones, at each value.",
     "Pairs of columns": "Categories are spread out so that their counts show.",
     "Copying": "Samples should be as far from the training rows as held-out rows are. A curve well "
     "to the left means memorising, and one to the right a loose fit.",
@@ -68,6 +77,8 @@ def _prepare(data: DataModule, model: Model) -> None:
     # Copies stay on the CPU with the rows, wherever the model is.
     x, y = (e and restore_encoding(e.describe()) for e in (model.x_encoding, model.y_encoding))
     assert x is not None
+    if model.measure is not None and not data.has_own_conditions:
+        data.measure_with(model.measure)
     data.adopt_encodings(x, y)
     data.setup()
     trained_on = model.origin.get("facts", {}).get("rows", len(data.train.x))
@@ -91,23 +102,34 @@ def _parts(
     else:
         yield from judgement(model, baseline, data, seed)
 
-    drawn = {
-        "Columns": figures.marginals(model, data, seed),
-        "Pairs of columns": figures.pairs(model, data, seed),
-        "Latent": figures.latent(model, data, seed),
-        "Training": curves,
-    }
-    if model.conditional:
-        drawn["Predictions"] = figures.predictions(model, data, seed)
-    elif len(model.x_encoding.names) > 1:
-        drawn["Data and samples"] = figures.samples(model, data, seed)
-    if baseline is not None and model.conditional:
-        drawn["Calibration"] = figures.calibration(model, data, seed, baseline)
-    elif baseline is not None:
-        drawn["Copying"] = figures.copying(model, data, seed)
+    drawn = _figures(model, data, baseline, seed) | {"Training": curves}
     for title, caption in CAPTIONS.items():
         yield markup.illustration(title, caption, drawn.get(title))
 
     more = len(columns) - MOST_COLUMN_LINES
-    yield markup.heading("How the columns were read")
+    yield markup.heading(f"How the {'images' if makes_images(model) else 'columns'} were read")
     yield markup.bullets(columns[:MOST_COLUMN_LINES] + [f"and {more:,} more"] * (more > 0))
+
+
+def _figures(
+    model: Model, data: DataModule, baseline: Model | None, seed: int
+) -> dict[str, Figure | None]:
+    drawn: dict[str, Figure | None] = {}
+    if makes_images(model):
+        title = "Posteriors" if is_image_posterior(model, data) else "Images"
+        drawn[title] = figures.overview(model, data, seed)
+        drawn["Pixel values"] = figures.marginals(model, data, seed)
+    else:
+        drawn["Columns"] = figures.marginals(model, data, seed)
+        drawn["Pairs of columns"] = figures.pairs(model, data, seed)
+        if model.conditional:
+            drawn["Predictions"] = figures.predictions(model, data, seed)
+        elif len(model.x_encoding.names) > 1:
+            drawn["Data and samples"] = figures.samples(model, data, seed)
+    if has_telling_latent(model):
+        drawn["Latent"] = figures.latent(model, data, seed)
+    if baseline is not None and model.conditional and not data.classes:
+        drawn["Calibration"] = figures.calibration(model, data, seed, baseline)
+    elif baseline is not None:
+        drawn["Copying"] = figures.copying(model, data, seed)
+    return drawn

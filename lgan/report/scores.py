@@ -1,10 +1,13 @@
 """The report's verdict and tables: the model beside a baseline, on the same held-out rows."""
 
+import math
 from collections.abc import Mapping
 
 from lgan.data import DataModule
 from lgan.metrics import evaluate_model, verdict
+from lgan.metrics.features import THUMBNAIL_VALUES
 from lgan.metrics.held_out import evaluate_predicted, predict_held_out
+from lgan.metrics.held_out_images import makes_images
 from lgan.model import Model
 from lgan.report import markup
 
@@ -15,11 +18,20 @@ ALIKE = 0.05
 # Each metric's label and format, and what real rows or a perfect model would score.
 METRICS = {
     "sinkhorn": ("Sinkhorn divergence", ".3g", ""),
+    "frechet": ("Frechet distance of random features (not FID)", ".3g", ""),
     "precision": ("Samples among held-out rows (precision)", ".0%", ""),
     "recall": ("Held-out rows reached (recall)", ".0%", ""),
     "c2st": ("Accuracy of a real-or-generated classifier", ".0%", "50%"),
     "copy_rate": ("Copy rate", ".2f", "0.50"),
     "closeness_to_train": ("Nearer to training rows than held-out rows are", ".0%", "50%"),
+    "near_copies": ("Samples that hug a training image", ".0%", "5%"),
+    "class_agreement": ("Nearest training image is of the right class", ".0%", ""),
+    "psnr_sample": ("PSNR of one sample, in dB", ".1f", "higher"),
+    "psnr_mean": ("PSNR of the mean, in dB", ".1f", "higher"),
+    "ssim_sample": ("SSIM of one sample", ".3f", "higher"),
+    "ssim_mean": ("SSIM of the mean", ".3f", "higher"),
+    "averaging_gain": ("Gain from averaging 8 samples, in dB", ".1f", "2.5"),
+    "energy_score": ("Energy score", ".4g", "lower"),
     "crps": ("CRPS", ".4g", "lower"),
     "rmse": ("Error of the mean (RMSE)", ".4g", "lower"),
     "coverage_50": ("50% intervals cover", ".0%", "50%"),
@@ -30,12 +42,16 @@ METRICS = {
     "brier": ("Brier score of categories", ".3g", "lower"),
 }
 HEADLINES = {"sinkhorn": "Sinkhorn divergence", "crps": "CRPS", "brier": "Brier score"}
+IMAGE_HEADLINES = {"frechet": "Frechet distance", "energy_score": "energy score"}
 
 
 def judgement(model: Model, baseline: Model, data: DataModule, seed: int) -> list[str]:
     """The verdict and the tables of scores, as HTML."""
     ours, theirs = (evaluate_model(each, data, seed) for each in (model, baseline))
-    rival = "a linear regression with Gaussian noise" if model.conditional else "one Gaussian"
+    is_generator = not model.conditional or data.classes > 0
+    rival = "one Gaussian" if is_generator else "a linear regression with Gaussian noise"
+    rival += " around each class's mean" * bool(data.classes)
+    headlines = IMAGE_HEADLINES if makes_images(model) else HEADLINES
     rows = [
         (
             label,
@@ -46,31 +62,46 @@ def judgement(model: Model, baseline: Model, data: DataModule, seed: int) -> lis
         for key, (label, spec, ideal) in METRICS.items()
         if key in ours
     ]
-    units = (
-        "Errors are in the data's units, with dates in days and durations in seconds."
-        if model.conditional
-        else "Distances are in encoded units, in which all columns count alike."
-    )
+    units = _units(model, is_generator)
     parts = [
-        markup.bullets([*_comparison(ours, theirs, rival), *verdict(ours)], "verdict"),
+        markup.bullets([*_comparison(ours, theirs, rival, headlines), *verdict(ours)], "verdict"),
         markup.heading("Scores on held-out rows"),
         markup.paragraph(f"The baseline is {rival}, fitted to the same encoded rows. {units}"),
-        markup.table(
-            ("", "Model", "Baseline", "Ideal" if model.conditional else "Real rows"), rows
-        ),
+        markup.table(("", "Model", "Baseline", "Real rows" if is_generator else "Ideal"), rows),
     ]
-    if model.conditional and 1 < len(model.x_encoding.names) <= MOST_TARGETS:
+    if (
+        model.conditional
+        and not makes_images(model)
+        and 1 < len(model.x_encoding.names) <= MOST_TARGETS
+    ):
         parts.append(_by_target(model, baseline, data, seed))
     return parts
+
+
+def _units(model: Model, is_generator: bool) -> str:
+    if not makes_images(model):
+        return (
+            "Distances are in encoded units, in which all columns count alike."
+            if is_generator
+            else "Errors are in the data's units, with dates in days and durations in seconds."
+        )
+    shrunken = f"It sees images averaged down to {THUMBNAIL_VALUES:,} values. "
+    return shrunken * (math.prod(model.x_encoding.shape) > THUMBNAIL_VALUES) + (
+        "The features come from a fixed, untrained network."
+        if is_generator
+        else "Errors are in the data's units, and intervals are judged on uncertain pixels."
+    )
 
 
 def _shown(results: Results, key: str) -> str:
     return f"{results[key]:{METRICS[key][1]}}" if key in results else "n/a"
 
 
-def _comparison(ours: Results, theirs: Results, rival: str) -> list[str]:
+def _comparison(
+    ours: Results, theirs: Results, rival: str, headlines: Mapping[str, str]
+) -> list[str]:
     clauses = []
-    for key, name in HEADLINES.items():
+    for key, name in headlines.items():
         if key in ours and key in theirs:
             gain = theirs[key] - ours[key]
             margin = max(_noise(ours, key), _noise(theirs, key))
@@ -82,7 +113,7 @@ def _comparison(ours: Results, theirs: Results, rival: str) -> list[str]:
 
 def _noise(results: Results, key: str) -> float:
     """How far a score moves by chance: its standard error, or the spread among real rows."""
-    if f"{key}_floor" in results:
+    if f"{key}_floor_max" in results:
         return results[f"{key}_floor_max"] - results[f"{key}_floor"] + ALIKE * results[key]
     relative = results.get(f"{key}_skill_error", 0) / (1 - results.get(f"{key}_skill", 0) or 1)
     return abs(results[key]) * max(ALIKE, abs(relative))

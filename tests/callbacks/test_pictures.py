@@ -12,23 +12,28 @@ from PIL import Image
 from wandb.proto.wandb_internal_pb2 import Record
 
 from lgan.callbacks import ParticleLatent, Pictures, pictures
-from lgan.data import ArrayDataModule
-from lgan.modules import SinkhornGAN
+from lgan.data import ArrayDataModule, ImageDataModule
+from lgan.modules import InverseGAN, SinkhornGAN
+from lgan.operators import Inpainting
 
 POINTS = np.random.default_rng(0).normal([100, 0, -7], 1, (60, 3))
 
 
-def train(*callbacks, logger=False):
-    module = SinkhornGAN(widths=[8], batch_size=32)
-    Trainer(
-        max_steps=9,
-        callbacks=[ParticleLatent(count=3), *callbacks],
+def trainer(callbacks, logger, steps):
+    return Trainer(
+        max_steps=steps,
+        callbacks=callbacks,
         logger=logger,
         accelerator="cpu",
         enable_checkpointing=False,
         enable_progress_bar=False,
         enable_model_summary=False,
-    ).fit(module, ArrayDataModule(POINTS))
+    )
+
+
+def train(*callbacks, logger=False):
+    module = SinkhornGAN(widths=[8], batch_size=32)
+    trainer([ParticleLatent(count=3), *callbacks], logger, 9).fit(module, ArrayDataModule(POINTS))
     return module.state_dict(), torch.get_rng_state()
 
 
@@ -47,6 +52,10 @@ def run(tmp_path_factory):
             trained = train(
                 Pictures(folder / "new"), logger=WandbLogger(save_dir=folder, offline=True)
             )
+            wandb.finish()
+            images = ImageDataModule(np.random.default_rng(0).random((30, 1, 8, 8)))
+            logger = WandbLogger(save_dir=folder / "images", offline=True)
+            trainer([Pictures(folder / "images")], logger, 2).fit(InverseGAN(Inpainting()), images)
         finally:
             wandb.teardown()
     return folder, *trained
@@ -94,3 +103,11 @@ def test_wandb_gets_pictures_and_clouds_over_time(run):
         assert Image.open(files / rows[0][f"pictures/{name}.path"]).width > 400
     cloud = np.array(json.loads((files / rows[-1]["clouds/samples.path"]).read_text()))
     assert np.allclose(cloud.mean(0), POINTS.mean(0), atol=0.5)
+
+
+def test_an_image_posterior_goes_to_the_folder_and_to_wandb(run):
+    folder = run[0] / "images"
+    (row,) = [row for row in history(folder) if "pictures/samples.path" in row]
+    logged = next(folder.glob("wandb/offline-run-*/files")) / row["pictures/samples.path"]
+    assert np.array_equal(Image.open(logged), Image.open(folder / "samples.png"))
+    assert "pictures/latent.path" not in row

@@ -9,7 +9,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger
 
 from lgan.callbacks import ParticleLatent
-from lgan.data import ArrayDataModule
+from lgan.data import ArrayDataModule, ImageDataModule
 from lgan.errors import InputError
 from lgan.metrics import evaluate_model, verdict
 from lgan.modules import KernelScoreGAN, SinkhornGAN
@@ -62,6 +62,33 @@ def test_the_page_is_whole_and_agrees_with_the_test_step(tmp_path, kind, target,
     assert "&lt;script&gt;" in page
     assert "<script" not in page
     assert set(re.findall('<img[^>]*src="?(.{5})', page)) == {"data:"}
+
+
+@pytest.mark.parametrize(
+    ("given", "measure", "sections", "label"),
+    [
+        (None, None, {"Images", "Copying"}, "Frechet distance"),
+        (RNG.choice(["<script>", "b"], 60), None, {"Images", "Copying"}, "right class"),
+        (None, lambda x, generator: x[..., :3], {"Posteriors", "Calibration"}, "PSNR of the mean"),
+    ],
+)
+def test_images_get_their_own_scores_and_figures(tmp_path, given, measure, sections, label):
+    images = RNG.integers(256, size=(60, 3, 6, 8), dtype=np.uint8)
+    data = ImageDataModule(images, given)
+    data.measure_with(measure)
+    data.setup()
+    model = fit_baseline(data)
+    model.measure = measure
+    page = write_report(model, ImageDataModule(images, given), None, tmp_path / "r.html")
+    page = page.read_text(encoding="utf-8")
+    assert set(re.findall("<h2>(.*?)</h2>", page)) == sections | {
+        "Scores on held-out rows",
+        "Pixel values",
+        "How the images were read",
+    }
+    assert label in page
+    assert "<script" not in page
+    assert all(line in html.unescape(page) for line in verdict(evaluate_model(model, data)))
 
 
 def test_without_held_out_rows_there_is_no_verdict(tmp_path):
