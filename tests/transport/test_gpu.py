@@ -18,8 +18,9 @@ from lgan.transport import gpu, solve
 from lgan.transport.gpu import FusedKernel
 from lgan.transport.kernels import DenseKernel
 
-pytest.importorskip("triton")
 DEVICE = "cuda" if torch.cuda.device_count() else "cpu"
+# Before 3.7, the interpreter fails on NumPy 2.4.
+pytest.importorskip("triton", minversion="3.7" if DEVICE == "cpu" else None)
 NEEDS_REAL_DOT = pytest.mark.skipif(DEVICE == "cpu", reason="the interpreter's tl.dot is NumPy's")
 
 
