@@ -5,7 +5,8 @@ from os import PathLike
 from typing import Any
 
 from lgan.callbacks import ParticleLatent
-from lgan.data import ArrayDataModule, DataModule, FileDataModule
+from lgan.data import ArrayDataModule, DataModule, FileDataModule, ImageDataModule
+from lgan.data.images import holds_images
 from lgan.encoding import TableEncoding
 from lgan.errors import InputError
 from lgan.model import Model
@@ -13,7 +14,13 @@ from lgan.modules import BaseGAN
 from lgan.runs.config import describe_run
 from lgan.runs.folder import RunFolder
 from lgan.runs.tracking import WandbMode
-from lgan.runs.trainers import build_trainer, choose_particles, contained_lightning, default_module
+from lgan.runs.trainers import (
+    build_trainer,
+    choose_particles,
+    contained_lightning,
+    default_module,
+    takes_labels,
+)
 from lgan.runs.training import Run
 
 RUN_TEST_FRACTION = 0.1
@@ -30,6 +37,8 @@ def fit(
     particles: ParticleLatent | bool | None = None,
     kinds: dict[str, str] | None = None,
     bounds: Any = None,
+    size: int | tuple[int, int] | None = None,
+    labels: bool | None = None,
     test_fraction: float | None = None,
     wandb: WandbMode = "offline",
     **trainer_options: Any,
@@ -37,10 +46,12 @@ def fit(
     """Train a model of x, or of x given a condition. Held-out rows decide when training ends.
 
     Args:
-        x: An array, a tensor, a DataFrame, a file's path or a DataModule.
+        x: An array, a tensor, a DataFrame, a file's path or a DataModule. Images are an array
+            (N, C, H, W), a folder's path or a torch Dataset.
         given: The condition of each row of x.
         target: Generate these columns of x, given the others.
         model: A module, or its class. By default SinkhornGAN, or KernelScoreGAN with conditions.
+            Images with no condition or with class labels get ImageGAN.
         seed: Seeds the module and the data. A DataModule keeps its own seed, and so does a module
             that was given one.
         run_dir: Make this a run folder, which the `lgan` commands open. Data from memory is copied
@@ -49,6 +60,8 @@ def fit(
             default the module chooses.
         kinds: Column name to real, integer, category, date or ignore, where the guess is wrong.
         bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
+        size: Resize and crop images to this side, or to (height, width).
+        labels: False ignores the classes that come with images, such as sub-folders.
         test_fraction: The share of rows kept for `lgan test`: 0.1 with a run_dir, and else 0.
         wandb: How a run folder logs to W&B.
         trainer_options: For Lightning's Trainer. `max_steps` runs exactly that many steps.
@@ -59,10 +72,14 @@ def fit(
     """
     if wandb == "online" and run_dir is None:
         raise InputError('wandb="online" needs a run_dir, or pass your own logger.')
-    columns = {"target": target, "kinds": kinds, "bounds": bounds, "test_fraction": test_fraction}
-    data = _data_module(x, given, columns, seed, run_dir is not None)
+    options = {"target": target, "kinds": kinds, "bounds": bounds, "size": size, "labels": labels}
+    options |= {"given": given, "test_fraction": test_fraction}
+    stated = {name: value for name, value in options.items() if value is not None}
+    data = _data_module(x, stated, seed, run_dir is not None)
+    module = _module(default_module(data) if model is None else model, seed)
+    if data is not x and isinstance(data, ImageDataModule) and labels is None:
+        data.labels = takes_labels(module)
     data.setup()
-    module = _module(default_module(data.y_encoding is not None) if model is None else model, seed)
     latent = choose_particles(module, trainer_options.get("callbacks"), particles)
     with contained_lightning():
         if run_dir is None:
@@ -73,7 +90,7 @@ def fit(
             folder = RunFolder(run_dir)
             config = describe_run(module, data, latent, trainer_options, folder) | {"wandb": wandb}
             run = Run(folder, config, module, data, latent, trainer_options)
-            with run.opened(keep_rows=type(data) is not FileDataModule):
+            with run.opened(from_python=True):
                 _show_columns(data, run.trainer.is_global_zero, trainer_options)
                 run.fit()
     # A time limit or a callback may have stopped training on weights that were not the best.
@@ -83,21 +100,22 @@ def fit(
     return module.model.cpu().eval()
 
 
-def _data_module(
-    x: Any, given: Any, columns: dict[str, Any], seed: int, has_folder: bool
-) -> DataModule:
+def _data_module(x: Any, stated: dict[str, Any], seed: int, has_folder: bool) -> DataModule:
     if isinstance(x, DataModule):
-        for name, value in {"given": given, **columns}.items():
-            if value is not None:
-                raise InputError(f"x is a DataModule, so give {name} to it and not to fit.")
+        for name in stated:
+            raise InputError(f"x is a DataModule, so give {name} to it and not to fit.")
         return x
-    if columns["test_fraction"] is None:
-        columns = columns | {"test_fraction": RUN_TEST_FRACTION if has_folder else 0.0}
+    held_out = RUN_TEST_FRACTION if has_folder else 0.0
+    options: dict[str, Any] = {"test_fraction": held_out, "seed": seed, **stated}
+    if stated.keys() & {"size", "labels"} or holds_images(x):
+        for name in stated.keys() & {"target", "kinds"}:
+            raise InputError(f"Images have no columns, so leave {name} out.")
+        return ImageDataModule(x, **options)
     if not isinstance(x, str | PathLike):
-        return ArrayDataModule(x, given, seed=seed, **columns)
-    if given is not None:
+        return ArrayDataModule(x, **options)
+    if "given" in stated:
         raise InputError("A file takes no given: name the columns to generate as target.")
-    return FileDataModule(str(x), seed=seed, **columns)
+    return FileDataModule(str(x), **options)
 
 
 def _module(model: Any, seed: int) -> BaseGAN:
@@ -111,7 +129,10 @@ def _module(model: Any, seed: int) -> BaseGAN:
 
 
 def _show_columns(data: DataModule, is_first_rank: bool, options: dict[str, Any]) -> None:
-    """A table's columns are guessed at, and some are left out, which must not pass unseen."""
+    """Columns and classes are guessed at, and some files left out, which must not pass unseen."""
     is_table = any(isinstance(e, TableEncoding) for e in (data.x_encoding, data.y_encoding))
-    if is_table and is_first_rank and options.get("enable_progress_bar") is not False:
+    is_guessed = (
+        is_table or data.found_labels or (isinstance(data, ImageDataModule) and data.paths())
+    )
+    if is_guessed and is_first_rank and options.get("enable_progress_bar") is not False:
         print(*data.summary(), sep="\n", file=sys.stderr)

@@ -15,10 +15,11 @@ Optimal-transport GANs on PyTorch Lightning.
 
 usage:
   lgan fit FILE [--target COL ...] [--run_dir DIR]    train on a table or an array
+  lgan fit FOLDER [--size N] [--run_dir DIR]          train on images
   lgan fit --config PRESET|YAML [--run_dir DIR]       train from a config, such as spiral
   lgan fit --resume DIR                               continue a run
   lgan test DIR | --ckpt_path FILE                    judge a model on its held-out rows
-  lgan sample DIR|FILE -n N [--given FILE] --out F    write samples
+  lgan sample DIR|FILE -n N [--given FILE] --out F    write samples, as a file or pictures
   lgan report DIR                                     write an HTML report
   lgan export DIR|FILE --out FILE.pt2                 export the sampler, to run without lgan
 

@@ -16,6 +16,9 @@ from lgan.tables import ReadOptions
 SHORT_FORMS = {
     "--kinds": "--data.kinds",
     "--bounds": "--data.bounds",
+    "--size": "--data.size",
+    "--labels": "--data.labels",
+    "--given": "--data.given",
     "--test_fraction": "--data.test_fraction",
     **{f"--{option.name}": f"--data.read.{option.name}" for option in fields(ReadOptions)},
 }

@@ -7,6 +7,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import yaml
+
 from lgan import data as data_modules
 from lgan import modules
 from lgan.cli.arguments import Arguments
@@ -22,11 +24,19 @@ from lgan.runs.trainers import build_trainer, contained_lightning
 from lgan.runs.training import RECORD_KEY
 from lgan.tables import ReadOptions
 
-# The only classes that a checkpoint may name. None of them takes a function or a class.
-OWN_MODULES = (modules.SinkhornGAN, modules.KernelScoreGAN, modules.ConditionalWGAN)
+# The only classes that a checkpoint may name. Of a module, the name alone reaches the parser.
+OWN_MODULES = (
+    modules.SinkhornGAN,
+    modules.KernelScoreGAN,
+    modules.ConditionalWGAN,
+    modules.ImageGAN,
+    modules.InverseGAN,
+    modules.InverseWGAN,
+)
 OWN_DATA = (
     data_modules.FileDataModule,
     data_modules.HelixDataModule,
+    data_modules.ImageDataModule,
     data_modules.MixtureDataModule,
     data_modules.SbibmDataModule,
     data_modules.SpiralDataModule,
@@ -99,6 +109,7 @@ def _open(command: str, arguments: Arguments) -> Trained:
     if arguments.asks_for_help:
         CommandLine(command, arguments)
     checkpoint, folder, is_named = _locate(command, arguments)
+    operator = arguments.take("--operator")
     for name, _ in arguments.options:
         if name.startswith(("--model.", "--particles", "--seed", "--run_dir", "--wandb")):
             raise InputError(f"{name} is settled by training, so lgan {command} doesn't take it.")
@@ -116,17 +127,32 @@ def _open(command: str, arguments: Arguments) -> Trained:
     arguments.configs.insert(0, _importable(saved, arguments))
     line = CommandLine(command, arguments)
     data, options = line.build("data", "trainer")
-    module = resolve_name(line.config.model.class_path).rebuild(contents["lgan"])
+    changes = _operator(operator, saved["model"] if folder and is_named else {}, contents)
+    module = resolve_name(line.config.model.class_path).rebuild(contents["lgan"], **changes)
     module.model.eval()
     if record.get("fingerprint") != data.fingerprint():
         if not other_data:
+            option = "images" if isinstance(data, data_modules.ImageDataModule) else "path"
             raise InputError(
                 "The data has changed since training, so its test rows may have been trained on. "
-                "Restore it, or name other data with --data.path."
+                f"Restore it, or name other data with --data.{option}."
             )
         print("This may not be the run's data: the result holds only if its test rows are new.")
         folder = None
     return Trained(module, data, checkpoint, folder, options)
+
+
+def _operator(named: str | None, config: Any, contents: dict[str, Any]) -> dict[str, Any]:
+    """An operator of the user's own: the one that they name, or that their run's config does."""
+    saved = config.get("init_args", {}).get("operator")
+    if (named := named or (saved if isinstance(saved, str) else None)) is None:
+        return {}
+    if "operator" not in contents["lgan"]["origin"]["hyperparameters"]:
+        raise InputError("This is no model of an inverse problem, so it takes no --operator.")
+    try:
+        return {"operator": resolve_name(named)}
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"The operator {named} can't be imported: {error}.") from None
 
 
 def _locate(command: str, arguments: Arguments) -> tuple[Path, RunFolder | None, bool]:
@@ -170,6 +196,7 @@ def _from_checkpoint(contents: dict[str, Any], arguments: Arguments) -> dict[str
     own, values = _own_class(data["class_path"], OWN_DATA), dict(data.get("init_args", {}))
     read = values.get("read") or {}
     is_plain = isinstance(read, dict) and set(read) <= set(asdict(ReadOptions()))
+    is_plain = is_plain and all(_is_text(values.get(name)) for name in ("images", "given"))
     if own is None or not (is_plain and _only_numbers(values.get("bounds"))):
         raise InputError(
             f"This checkpoint's data needs {data['class_path']}. If you trust it, name the run "
@@ -184,6 +211,14 @@ def _own_class(path: str, classes: tuple[type, ...]) -> str | None:
         if path.startswith("lgan.") and path.endswith(f".{own.__name__}"):
             return f"{own.__module__}.{own.__name__}"
     return None
+
+
+def _is_text(value: Any) -> bool:
+    """Whether the parser would take this for a path, and not follow it to a class."""
+    try:
+        return value is None or (isinstance(value, str) and yaml.safe_load(value) == value)
+    except yaml.YAMLError:
+        return False
 
 
 def _only_numbers(value: Any) -> bool:

@@ -9,15 +9,15 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lgan.callbacks import ParticleLatent
 from lgan.cli.arguments import SHORT_FORMS, Arguments, presets
-from lgan.data import DataModule, FileDataModule
+from lgan.data import DataModule
 from lgan.errors import InputError, LganError
 from lgan.modules import BaseGAN
 from lgan.runs.tracking import WandbMode
 from lgan.runs.trainers import TRAINER_DEFAULTS
 
 DESCRIPTIONS = {
-    "fit": "Train a model: lgan fit FILE [--target COL ...], lgan fit --config PRESET|YAML, or "
-    "lgan fit --resume DIR.",
+    "fit": "Train a model: lgan fit FILE [--target COL ...], lgan fit FOLDER [--size N], "
+    "lgan fit --config PRESET|YAML, or lgan fit --resume DIR.",
     "test": "Judge a model on its held-out rows: lgan test DIR, or lgan test --ckpt_path FILE.",
     "report": "Write one HTML page about a run: lgan report DIR [--out FILE].",
 }
@@ -110,13 +110,6 @@ def build_data(arguments: Arguments) -> DataModule:
     parser.add_lightning_class_args(DataModule, "data", subclass_mode=True)
     config = _seeded(parser.parse_args(arguments.only("data", "seed").words()))
     return _instantiate(parser, config).data
-
-
-def is_conditional(data: DataModule) -> bool:
-    if isinstance(data, FileDataModule):  # A large file is read only once all options are right.
-        return data.target is not None
-    data.setup()
-    return data.y_encoding is not None
 
 
 def _seeded(config: Namespace) -> Namespace:

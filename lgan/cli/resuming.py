@@ -12,7 +12,7 @@ from lgan.modules import BaseGAN
 from lgan.modules.saving import ADJUSTABLE_PARTICLES
 from lgan.runs.folder import RunFolder
 
-# The fingerprint guards data.path, and the module says which of its own options may change.
+# The fingerprint guards the data's paths, and the module says which of its options may change.
 FREE_ON_RESUME = (
     "trainer.max_steps",
     "trainer.max_time",
@@ -23,6 +23,8 @@ FREE_ON_RESUME = (
     "trainer.log_every_n_steps",
     "trainer.enable_progress_bar",
     "data.path",
+    "data.images",
+    "data.given",
     "wandb",
 )
 

@@ -1,7 +1,7 @@
 """`lgan sample` and `lgan export`, which need a trained model and no Lightning."""
 
 import argparse
-import pkgutil
+import os
 from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from lgan.encoding import ImageEncoding, LabelEncoding
 from lgan.errors import InputError
 from lgan.model import Model, load
 from lgan.runs.folder import RunFolder
@@ -21,47 +22,102 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str, out: str) -> None:
         super().__init__(prog=f"lgan {command}", description=description, allow_abbrev=False)
         self.add_argument("model", metavar="DIR|FILE", help="a run folder, checkpoint or model")
-        self.add_argument("--out", type=Path, required=True, metavar="FILE", help=out)
+        self.add_argument("--out", required=True, metavar="FILE", help=out)
         self.add_argument("--module", metavar="CLASS", help="the subclass that trained the model")
+        self.add_argument("--operator", metavar="FUNCTION", help="an inverse problem's, if yours")
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help.")
 
 
 def sample(arguments: list[str]) -> None:
-    parser = _Parser("sample", "Write samples to a file.", ".csv, .tsv, .parquet, .npy or .xlsx")
-    parser.add_argument("-n", type=int, required=True, help="how many, for each condition if any")
-    parser.add_argument("--given", type=Path, metavar="FILE", help="the conditions, one a row")
-    parser.add_argument("--seed", type=int, help="the same seed gives the same samples")
-    parser.add_argument("--independent", action="store_true", help="don't stratify the samples")
+    options = _sample_parser().parse_args(arguments)
+    out = Path(options.out).expanduser()
+    _refuse_overwriting(out, [options.model, *(options.given or [])], _run_files(options.model))
+    model = _load(options)
+    x, y = model.x_encoding, model.y_encoding
+    is_folder = options.out.endswith(("/", os.sep)) or out.is_dir() or not out.suffix
+    given, names = _read_given(options, model) if options.given else (None, None)
+    chunks: Iterator[Any]
+    if given is None and isinstance(x, ImageEncoding) and isinstance(y, LabelEncoding):
+        chunks = _of_all_classes(model, y, options)
+    else:
+        if y is not None and given is None:
+            raise InputError("This model is conditional: name a file of conditions with --given.")
+        chunks = model.sample_chunks(options.n, given, options.seed, options.independent)
+    if isinstance(x, ImageEncoding) and (is_folder or out.suffix.lower() == ".png"):
+        from lgan.cli.image_samples import write_pictures
+
+        write_pictures(out, chunks, x, names, options.n)
+    elif names is None:
+        write_samples(out, chunks)
+    else:
+        write_samples(out, _laid_out(chunks, options.n, out.suffix.lower() == ".npy"))
+    each = "" if names is None else f" for each of {len(names):,} conditions"
+    print(f"Wrote {options.n:,} samples{each} to {options.out}")
+
+
+def _sample_parser() -> _Parser:
+    formats = ".csv, .tsv, .parquet, .npy or .xlsx; for images also a .png grid or a new FOLDER/"
+    parser = _Parser("sample", "Write samples to a file.", formats)
+    add = parser.add_argument
+    add("-n", type=int, required=True, help="how many, for each condition if any")
+    add("--given", nargs="+", help="a file with one condition a row, labels, or image files")
+    add("--seed", type=int, help="the same seed gives the same samples")
+    add("--independent", action="store_true", help="don't stratify the samples")
+    add("--resize", action="store_true", help="resize and crop the image files of --given")
+    add("--measure", action="store_true", help="--given holds clean images: apply the operator")
     reading = parser.add_argument_group("how to read --given, where the file leaves it open")
     for field in fields(ReadOptions):
         kind: Any = int if field.type is int else _flag if field.type == bool | None else str
         reading.add_argument(f"--{field.name}", type=kind, default=field.default)
-    options = parser.parse_args(arguments)
-    _refuse_overwriting(options.out, options.model, options.given, *_run_files(options.model))
-    model, given = _load(options), None
-    if model.conditional != (options.given is not None):
-        raise InputError(
-            "This model is conditional: name a file of conditions with --given."
-            if model.conditional
-            else "This model was fitted without conditions, so it takes no --given."
-        )
-    if options.given is not None:
+    return parser
+
+
+def _read_given(options: argparse.Namespace, model: Model) -> tuple[Any, list[str]]:
+    """The conditions, and a name for each."""
+    words, y = options.given, model.y_encoding
+    if y is None:
+        raise InputError("This model was fitted without conditions, so it takes no --given.")
+    if isinstance(y, LabelEncoding) and not Path(words[0]).expanduser().is_file():
+        known = set(map(str, y.labels))
+        labels = [part for word in words for part in ([word] if word in known else word.split(","))]
+        return labels, labels
+    given: Any
+    paths = None
+    if isinstance(y, ImageEncoding):
+        from lgan.cli import image_samples
+
+        paths = image_samples.image_paths(words)
+    if paths:
+        given = image_samples.read_given_images(paths, model, options.resize, options.measure)
+    elif len(words) > 1:
+        raise InputError(f"--given takes one file of conditions here, but got {' '.join(words)}.")
+    else:
         settings = {field.name: getattr(options, field.name) for field in fields(ReadOptions)}
-        given = read_table(options.given, **settings)
-    chunks = model.sample_chunks(options.n, given, options.seed, options.independent)
-    if given is not None:
-        chunks = _laid_out(chunks, options.n, options.out.suffix.lower() == ".npy")
-    write_samples(options.out, chunks)
-    each = "" if given is None else f" for each of {len(given):,} conditions"
-    print(f"Wrote {options.n:,} samples{each} to {options.out}")
+        given = read_table(words[0], **settings)
+    if options.measure:
+        if model.measure is None:
+            raise InputError("--measure needs the model of an inverse problem, with its operator.")
+        given = image_samples.measured(given, model, options.seed)
+    count = len(given) if hasattr(given, "columns") else len(y.encode(given))
+    return given, [Path(path).stem for path in paths] if paths else list(map(str, range(count)))
+
+
+def _of_all_classes(model: Model, y: LabelEncoding, options: argparse.Namespace) -> Iterator[Any]:
+    """n images in all, as an unconditional model would give them."""
+    from lgan.cli.image_samples import drawn_classes
+
+    if options.n < 1:
+        raise InputError(f"n must be a whole number of at least 1, but got {options.n}.")
+    labels = drawn_classes(y, options.n, options.seed)
+    return (block[:, 0] for block in model.sample_chunks(1, labels, options.seed))
 
 
 def export(arguments: list[str]) -> None:
     parser = _Parser("export", "Export the sampler with torch.export.", "a .pt2 file")
     options = parser.parse_args(arguments)
-    if options.out.suffix != ".pt2":
+    if Path(options.out).suffix != ".pt2":
         raise InputError(f"--out {options.out} must end in .pt2.")
     from lgan.model.export import export as export_model
 
@@ -70,31 +126,28 @@ def export(arguments: list[str]) -> None:
 
 
 def _load(options: argparse.Namespace) -> Model:
-    if options.module is None:
-        return load(options.model)
-    try:
-        module = pkgutil.resolve_name(options.module)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"--module {options.module} can't be imported: {error}.") from error
-    if not hasattr(module, "rebuild"):
-        raise InputError(f"--module {options.module} is not the class of an lgan module.")
-    return load(options.model, module)
+    return load(options.model, options.module, options.operator)
 
 
 def _run_files(model: str) -> list[Any]:
-    """The training file and the metrics of the run that a model lies in, if it lies in one."""
+    """The training data and the metrics of the run that a model lies in, if it lies in one."""
     path = Path(model).expanduser().absolute()
     for folder in map(RunFolder, (path, *path.parents[:2])):
         if folder.identity.is_file() and folder.config.is_file():
-            data = folder.read_config().get("data", {})
-            return [data.get("init_args", {}).get("path"), folder.metrics]
+            data = folder.read_config().get("data", {}).get("init_args", {})
+            paths = (data.get(name) for name in ("path", "images", "given", "folder"))
+            return [*(path for path in paths if isinstance(path, str)), folder.metrics]
     return []
 
 
-def _refuse_overwriting(out: Path, *inputs: Any) -> None:
-    if any(path and Path(path).resolve() == out.resolve() for path in inputs):
+def _refuse_overwriting(out: Path, inputs: list[str], run_files: list[Any]) -> None:
+    """Samples written into a training folder would count as data from then on."""
+    target = out.resolve()
+    is_input = any(Path(path).expanduser().resolve() == target for path in inputs)
+    if is_input or any(target.is_relative_to(Path(path).resolve()) for path in run_files):
         raise InputError(
-            f"--out {out} is also an input, of this command or of the run. Choose another name."
+            f"--out {out} is also an input, of this command or of the run, or lies in one. "
+            "Choose another name."
         )
 
 

@@ -4,13 +4,20 @@ from pathlib import Path
 
 from lgan.cli.arguments import Arguments, presets
 from lgan.cli.judging import print_verdict, write_results
-from lgan.cli.lightning import CommandLine, build_data, is_conditional
+from lgan.cli.lightning import CommandLine, build_data
 from lgan.cli.resuming import check_resume
-from lgan.data import FileDataModule
+from lgan.cli.sources import add_source
+from lgan.data import ImageDataModule
 from lgan.errors import InputError
-from lgan.runs.config import code_folders, describe
+from lgan.runs.config import code_folders, data_paths, describe
 from lgan.runs.folder import RunFolder
-from lgan.runs.trainers import choose_particles, contained_lightning, default_module, has_particles
+from lgan.runs.trainers import (
+    choose_particles,
+    contained_lightning,
+    default_module,
+    has_particles,
+    takes_labels,
+)
 from lgan.runs.training import Run
 
 
@@ -21,7 +28,7 @@ def fit(words: list[str]) -> None:
     resumed = _add_sources(arguments)
     data = build_data(arguments)
     if not arguments.names_class("model"):
-        default = default_module(is_conditional(data))
+        default = default_module(data)
         arguments.configs.insert(0, {"model": {"class_path": f"lgan.modules.{default.__name__}"}})
     line = CommandLine("fit", arguments)
     config = line.dump()
@@ -31,6 +38,8 @@ def fit(words: list[str]) -> None:
             "Train from Python, or add what is missing to the config and empty its 'unrecorded'."
         )
     module, particles, options = line.build("model", "particles", "trainer")
+    if isinstance(data, ImageDataModule) and not takes_labels(module):
+        data.labels = config["data"]["init_args"]["labels"] = False
     if resumed:
         check_resume(resumed, line, module)
     asked = (particles or False) if arguments.sets("particles") else None
@@ -38,8 +47,8 @@ def fit(words: list[str]) -> None:
     config["particles"] = describe(particles)
     if has_particles(options["callbacks"]):
         del config["particles"]
-    if isinstance(data, FileDataModule):
-        config["data"]["init_args"]["path"] = str(Path(data.path).expanduser().absolute())
+    if paths := data_paths(data):
+        config["data"]["init_args"] |= paths
     config["python_path"] = code_folders(config)
     run_dir = line.config.run_dir
     folder = resumed or (RunFolder(run_dir) if run_dir else RunFolder.new(arguments.name))
@@ -59,9 +68,7 @@ def _add_sources(arguments: Arguments) -> RunFolder | None:
         path = Path(arguments.paths[0]).expanduser()
         if not path.exists() and str(path) in presets():
             raise InputError(f"There is no file {path}. For the preset: lgan fit --config {path}.")
-        source = {"class_path": "lgan.data.FileDataModule", "init_args": {"path": str(path)}}
-        arguments.configs.append({"data": source})
-        arguments.name = path.stem
+        add_source(arguments, path)
     if not arguments.names_class("data"):
         raise InputError(
             "There is no data. Name a file, before any --target (lgan fit FILE), "

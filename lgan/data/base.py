@@ -89,6 +89,12 @@ class DataModule(LightningDataModule):
         return y.shape[0] if y and is_class and isinstance(self.x_encoding, ImageEncoding) else 0
 
     @property
+    def has_own_conditions(self) -> bool:
+        """Whether the user gave conditions. Found labels and simulated measurements don't count."""
+        self.setup()
+        return self.loaded[0].y is not None and not self.found_labels
+
+    @property
     def measured(self) -> bool:
         """Whether the conditions are simulated by `measure_with`."""
         return self._measure is not None

@@ -42,7 +42,8 @@ class ArrayImages(LazyArray):
         check_image_shape((self._array.shape[1], *(size or self._array.shape[2:])), name)
         empty = self._converted(self._array[:0])
         self.shape = (len(self._array), *empty.shape[1:])
-        resizes = self.shape[2:] != self._array.shape[2:]
+        self.own_size = self._array.shape[2:]
+        resizes = self.shape[2:] != self.own_size
         self._cache = RowCache(self.shape, empty.dtype) if resizes else None
 
     def read(self, positions: np.ndarray) -> np.ndarray:
@@ -63,7 +64,8 @@ class ArrayImages(LazyArray):
     @cached_property
     def _scan(self) -> tuple[bytes, Range]:
         """One pass in small blocks, which also refuses NaN before training starts."""
-        digest, ends = hashlib.sha256(self._array.dtype.name.encode()), []
+        digest = hashlib.sha256(self._array.dtype.name.encode())
+        ends: list[float] = []
         for block in row_blocks(len(self), math.prod(self._array.shape[1:])):
             rows = np.ascontiguousarray(self._array[block])
             digest.update(rows.data)

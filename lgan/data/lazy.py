@@ -82,7 +82,7 @@ class Subset(LazyArray):
 class EncodedRows:
     """Stands in for the encoded tensor of a split. It has a length, a shape and an index."""
 
-    def __init__(self, rows: LazyArray, encoding: Encoding) -> None:
+    def __init__(self, rows: LazyArray | np.ndarray, encoding: Encoding) -> None:
         self._rows, self._encoding = rows, encoding
         self.shape = torch.Size((len(rows), *encoding.shape))
         self[:1]  # Rows that don't suit a trained model's encoding are refused now.
@@ -95,7 +95,7 @@ class EncodedRows:
         shape = (*positions.shape, *self.shape[1:])
         if not positions.size:
             return torch.empty(shape, dtype=torch.float32)
-        return self._encoding.encode(self._rows.read(positions.ravel())).reshape(shape)
+        return self._encoding.encode(self._rows[positions.ravel()]).reshape(shape)
 
 
 class RowCache:

@@ -1,9 +1,7 @@
 """DataModules that draw their rows from a simulator."""
 
 import copy
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from torch import Tensor
 from lgan.data.base import Batches, DataModule, Rows
 from lgan.data.raw import RawRows, is_labelled, pair_rows
 from lgan.data.sbibm import SBIBM_BOUNDS, SBIBM_TASKS
+from lgan.data.seeding import seeded_globals
 from lgan.data.splitting import Encodings
 from lgan.encoding import fit_encoding
 from lgan.errors import InputError
@@ -90,7 +89,7 @@ class SimulatorDataModule(DataModule):
 
     def simulate(self, n: int, step: int, stream: str) -> RawRows:
         """`n` checked pairs, which depend on the seed, `step` and `stream` alone."""
-        with _seeded_globals(stream_seed(self.seed, step, stream)):
+        with seeded_globals(stream_seed(self.seed, step, stream)):
             pair = self.simulator(n) if self.prior is None else self._through_prior(self.prior(n))
         if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[1] is None:
             raise InputError(
@@ -130,22 +129,6 @@ class SbibmDataModule(SimulatorDataModule):
 
     def _run(self, n: int) -> tuple[Tensor, Tensor]:
         return SBIBM_TASKS[self.task](n, torch.default_generator)
-
-
-@contextmanager
-def _seeded_globals(seed: int) -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    # Asking an unused GPU for its state would start CUDA on it.
-    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices=gpus):
-            random.seed(seed)
-            np.random.seed(divmod(seed, 2**32))
-            torch.manual_seed(seed)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 def _refuse_non_finite(rows: RawRows) -> None:

@@ -11,7 +11,7 @@ from lgan.encoding.edges import checked_bounds
 from lgan.errors import InputError
 
 Range = tuple[float, float]
-MOST_IMAGE_VALUES = 2**26
+MOST_IMAGE_VALUES = 2**24
 _SAMPLE_VALUES, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**22, 4, 256
 _COLOUR_CHANNELS = (1, 3, 4)
 
@@ -24,8 +24,8 @@ def has_channels_last(shape: tuple[int, ...]) -> bool:
 def check_image_shape(shape: tuple[int, ...], name: str) -> None:
     if not 0 < math.prod(shape) <= MOST_IMAGE_VALUES:
         raise InputError(
-            f"{name} has images of shape {tuple(shape)}, and an image holds from 1 to "
-            f"{MOST_IMAGE_VALUES:,} values. Large ones need a smaller size."
+            f"{name} gives an image of shape {tuple(shape)}, and one may hold from 1 to "
+            f"{MOST_IMAGE_VALUES:,} values. Set a smaller size, which resizes and crops."
         )
 
 
@@ -70,9 +70,10 @@ def find_bounds(
     # Noise reaches its extreme in one image. A black background reaches it in many.
     many = max(min(5, len(sample)), 0.02 * len(sample))
     piled_up = [(end == extreme).sum() >= many for end, extreme in zip(ends, seen, strict=True)]
-    whole = whole_range() if any(piled_up) or stated is not None else None
-    wanted = checked_bounds(stated, whole or seen, "the image data")
     bounds = list(_type_limits(sample.dtype))
+    may_tighten = any(piled_up[side] and seen[side] != bounds[side] for side in (0, 1))
+    whole = whole_range() if may_tighten or stated is not None else None
+    wanted = checked_bounds(stated, whole or seen, "the image data")
     for side, outermost in enumerate((min, max)):
         if (bound := wanted[side]) is not None:
             bounds[side] = outermost(bound, (whole or seen)[side])
@@ -80,8 +81,8 @@ def find_bounds(
             bounds[side] = seen[side]
     low, high = bounds
     # Counts that use a sliver of their type would be drawn black.
-    fills = None not in wanted or high - low <= 4 * (seen[1] - seen[0])
-    return (low, high), (low, high) if fills and math.isfinite(high - low) else whole or seen
+    fills = high - low <= 4 * (seen[1] - seen[0])
+    return (low, high), (low, high) if fills else seen
 
 
 def _type_limits(dtype: np.dtype) -> Range:

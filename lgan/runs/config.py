@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lgan.callbacks import ParticleLatent
-from lgan.data import DataModule, FileDataModule
+from lgan.data import DataModule, FileDataModule, ImageDataModule
 from lgan.modules import BaseGAN
 from lgan.modules.building import own_hyperparameters
 from lgan.runs.folder import KEPT_DATA_CLASS, RunFolder
@@ -41,8 +41,8 @@ def describe_run(
                 unrecorded.append(f"{section}.{name}")
         return plain
 
-    if type(data) is FileDataModule:
-        arguments = _arguments(data) | {"path": Path(data.path).expanduser().absolute()}
+    if type(data) in (FileDataModule, ImageDataModule) and (paths := data_paths(data)):
+        arguments = _arguments(data) | paths
         source = {"class_path": class_path(data), "init_args": recorded("data", arguments)}
     else:
         kept = {"folder": str(folder.kept_data.absolute()), "seed": describe(data.seed)}
@@ -60,6 +60,13 @@ def describe_run(
     if has_particles(options.get("callbacks")):
         del config["particles"]
     return config | {"python_path": code_folders(config)}
+
+
+def data_paths(data: DataModule) -> dict[str, str]:
+    """The arguments that say where the data lies, made absolute, if all of it is in files."""
+    if isinstance(data, FileDataModule):
+        return {"path": str(Path(data.path).expanduser().absolute())}
+    return data.paths() if isinstance(data, ImageDataModule) else {}
 
 
 def _module_arguments(module: BaseGAN) -> tuple[dict[str, Any], list[str]]:
@@ -116,7 +123,7 @@ def describe(value: Any) -> Any:
 
 
 def _arguments(value: Any) -> dict[str, Any]:
-    """lgan's callbacks and FileDataModule keep each argument under its own name."""
+    """lgan's callbacks and DataModules of files keep each argument under its own name."""
     holder = value.plan if isinstance(value, ParticleLatent) else value
     try:
         return {name: getattr(holder, name) for name in inspect.signature(type(value)).parameters}

@@ -1,5 +1,6 @@
 """A copy, in the run folder, of data that came from memory, so that the commands can open it."""
 
+import math
 import shutil
 import warnings
 from pathlib import Path
@@ -10,12 +11,20 @@ import torch
 
 from lgan.data import DataModule
 from lgan.data.base import Batches
+from lgan.data.image_arrays import ArrayImages
+from lgan.data.lazy import LazyArray
 from lgan.data.raw import RawRows, is_labelled
 from lgan.data.splitting import Encodings
 from lgan.encoding import restore_encoding
+from lgan.encoding.arrays import as_array
+from lgan.encoding.base import row_blocks
 from lgan.errors import InputError
+from lgan.imagefiles.archives import ArrayFile
+from lgan.tables import write_samples
 
 NOTES = "notes.pt"
+IMAGES_SUFFIX = ".images.npy"
+MOST_KEPT_BYTES = 2**31
 
 
 class KeptDataModule(DataModule):
@@ -35,6 +44,7 @@ class KeptDataModule(DataModule):
                 "Use the model from Python, or name a DataModule with --data."
             )
         self._notes = torch.load(self.folder / NOTES, weights_only=True)
+        self.found_labels = self._notes.get("found_labels", False)
 
     def load_rows(self) -> RawRows:
         return _read_rows(self.folder, "train")
@@ -46,8 +56,13 @@ class KeptDataModule(DataModule):
         x, y = self._notes["x_encoding"], self._notes["y_encoding"]
         return restore_encoding(x), y and restore_encoding(y)
 
+    def fingerprint(self) -> str:
+        """That of the original rows, while the copy is intact: lazy rows hash their source."""
+        own = super().fingerprint()
+        return self._notes["fingerprint"] if own == self._notes.get("digest") else own
+
     def train_dataloader(self) -> Batches:
-        if self._notes["makes_batches"]:
+        if self._notes["makes_batches"] or (self._notes.get("measured") and not self.measured):
             raise InputError(
                 "This run's DataModule made new rows for every step, which a folder can't keep. "
                 "Train it from Python."
@@ -59,29 +74,56 @@ def keep_data(data: DataModule, folder: Path) -> None:
     """Write the rows, without pickling. Rows that would come back changed are not kept."""
     folder.mkdir()
     try:
+        _check_size(data)
         for split, rows in (("train", data.raw_train), ("test", data.raw_test)):
             for side, values in zip("xy", rows, strict=True):
                 _write(values, folder / f"{split}_{side}")
-        if _read_rows(folder, "train").digest() != data.fingerprint():
-            raise ValueError("its values would change")
+        kept = _read_rows(folder, "train")
+        for before, after in zip(data.raw_train, kept, strict=True):
+            is_copied = not isinstance(before, LazyArray)
+            if is_copied and RawRows(before, None).digest() != RawRows(after, None).digest():
+                raise ValueError("its values would change: give each column one type")
     except (ValueError, TypeError, NotImplementedError) as error:
         shutil.rmtree(folder)
+        if isinstance(error, InputError):  # Training would meet the same unreadable image.
+            raise
         warnings.warn(
             f"The data can't be kept in the run folder ({error}), so `lgan test`, `lgan report` "
-            "and --resume won't open it. Give each column one type.",
+            "and --resume won't open it.",
             stacklevel=2,
         )
         return
+    is_own_batch = not type(data).batch.__module__.startswith("lgan.")
     notes = {
         "x_encoding": data.x_encoding.describe(),
         "y_encoding": data.y_encoding and data.y_encoding.describe(),
-        "makes_batches": data.fresh or not type(data).batch.__module__.startswith("lgan."),
+        "makes_batches": data.fresh or data.augments or is_own_batch,
+        "measured": data.measured,
+        "found_labels": data.found_labels or data.measured,
+        "fingerprint": data.fingerprint(),
+        "digest": kept.digest(),
     }
     torch.save(notes, folder / NOTES)
 
 
+def _check_size(data: DataModule) -> None:
+    """Lazy rows may be far larger than the disk that a run folder is on."""
+    lazy = [values for values in (*data.raw_train, *data.raw_test) if isinstance(values, LazyArray)]
+    size = sum(len(values) * as_array(values[:1]).nbytes for values in lazy)
+    if size > MOST_KEPT_BYTES:
+        raise ValueError(
+            f"it takes {size / 2**30:.1f} GiB and the limit is {MOST_KEPT_BYTES / 2**30:g}: "
+            "give the path of a folder or an .npy file"
+        )
+
+
 def _write(values: Any, stem: Path) -> None:
-    if isinstance(values, torch.Tensor):
+    if isinstance(values, LazyArray):
+        # Blocks of no rows still give the shape and the type of an empty split.
+        blocks = row_blocks(max(len(values), 1), math.prod(values.shape[1:]))
+        suffix = IMAGES_SUFFIX if values.ndim == 4 else ".npy"
+        write_samples(stem.with_suffix(suffix), (as_array(values[block]) for block in blocks))
+    elif isinstance(values, torch.Tensor):
         torch.save(values.clone(), stem.with_suffix(".pt"))
     elif is_labelled(values):
         table = values.reset_index(drop=True)
@@ -94,6 +136,8 @@ def _write(values: Any, stem: Path) -> None:
 
 
 def _read(stem: Path) -> Any:
+    if (path := stem.with_suffix(IMAGES_SUFFIX)).exists():
+        return ArrayImages(ArrayFile(path).read(path.stem), None, str(path))
     if (path := stem.with_suffix(".pt")).exists():
         return torch.load(path, weights_only=True)
     if (path := stem.with_suffix(".npy")).exists():

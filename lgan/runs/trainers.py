@@ -15,8 +15,12 @@ from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 
 from lgan.callbacks import ParticleLatent
 from lgan.callbacks.progress import Progress
+from lgan.data import DataModule, FileDataModule
+from lgan.encoding import ImageEncoding
 from lgan.errors import InputError
-from lgan.modules import BaseGAN, KernelScoreGAN, SinkhornGAN
+from lgan.imagefiles.archives import is_array_file
+from lgan.modules import BaseGAN, ImageGAN, KernelScoreGAN, SinkhornGAN
+from lgan.modules.inverse import InverseTask
 
 TRAINER_DEFAULTS: dict[str, Any] = {
     "devices": 1,
@@ -29,8 +33,19 @@ _NOISY_LOGGERS = ("lightning.pytorch", "lightning.fabric")
 _NOISY_WARNINGS = (r".*LeafSpec", r".*module\(s\) in eval mode")
 
 
-def default_module(conditional: bool) -> type[BaseGAN]:
-    return KernelScoreGAN if conditional else SinkhornGAN
+def default_module(data: DataModule) -> type[BaseGAN]:
+    if isinstance(data, FileDataModule) and not is_array_file(data.path):
+        # A large table is read only once all options are known to be right.
+        return SinkhornGAN if data.target is None else KernelScoreGAN
+    data.setup()
+    if data.y_encoding is not None and not data.classes:
+        return KernelScoreGAN
+    return ImageGAN if isinstance(data.x_encoding, ImageEncoding) else SinkhornGAN
+
+
+def takes_labels(module: BaseGAN) -> bool:
+    """Whether the classes that come with images are of any use to this module."""
+    return module.conditional is not False and not isinstance(module, InverseTask)
 
 
 def as_list(value: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from lgan.data import DataModule
 from lgan.errors import InputError
 from lgan.modules import BaseGAN
 from lgan.modules.base import check_choice
-from lgan.runs.folder import FOLDER_VARIABLE, RunFolder, environment
+from lgan.runs.folder import FOLDER_VARIABLE, KEPT_DATA_CLASS, RunFolder, environment
 from lgan.runs.kept import keep_data
 from lgan.runs.metrics_csv import MetricsCSV
 from lgan.runs.tracking import WandbMode, log_model, new_run_id, wandb_logger
@@ -67,14 +67,14 @@ class Run:
             )
 
     @contextmanager
-    def opened(self, keep_rows: bool = False) -> Iterator[None]:
-        """Claim the folder and start the logs. With `keep_rows` it also gets a copy of the data."""
+    def opened(self, from_python: bool = False) -> Iterator[None]:
+        """Claim the folder and start the logs. Python's data in memory is copied into it."""
         with ExitStack() as stack:
             stack.enter_context(environment(**{FOLDER_VARIABLE: str(self.folder.path)}))
             if self.trainer.is_global_zero:
                 stack.enter_context(self.folder.claim(self.resume))
                 self._start_files()
-                if keep_rows:
+                if from_python and self.config["data"]["class_path"] == KEPT_DATA_CLASS:
                     keep_data(self.data, self.folder.kept_data)
                 self._start_wandb(stack)
                 for logger in self.trainer.loggers:

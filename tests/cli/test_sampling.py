@@ -55,7 +55,7 @@ def test_given_columns_are_carried_and_far_ones_are_named(lgan_command, models):
         ("plain.pt -n 0 --out s.csv", "at least 1"),
         ("plain.pt -n 1 --out s.doc", ".csv"),
         ("plain.pt -n 1 --out s.csv --given y.csv", "no --given"),
-        ("plain.pt -n 1 --out s.csv --module no.Such", "can't be imported"),
+        ("plain.pt -n 1 --out s.csv --module no.Such", "Can't import no.Such"),
         ("table.pt -n 1 --out s.csv", "--given"),
         ("table.pt -n 1 --out y.csv --given y.csv", "also an input"),
         ("table.pt -n 1 --out s.csv --given y.csv", "dose"),

@@ -1,0 +1,30 @@
+"""The DataModule that the path in `lgan fit PATH` stands for."""
+
+from pathlib import Path
+from typing import Any
+
+from lgan.cli.arguments import Arguments
+from lgan.data.images import holds_images
+
+_IMAGE_OPTIONS = ("--data.size", "--data.labels", "--data.given")
+_ARRAY_OPTION = "--data.read.array"
+
+
+def add_source(arguments: Arguments, path: Path) -> None:
+    """Images where the path holds them or an option implies them, and otherwise a table."""
+    options = dict(arguments.options)
+    if named := options.get("--data") or options.get("--data.class_path"):
+        is_images = named.endswith("ImageDataModule")
+    else:
+        is_implied = any(name in options for name in _IMAGE_OPTIONS)
+        is_images = is_implied or holds_images(path, options.get(_ARRAY_OPTION))
+    source: dict[str, Any]
+    if is_images:
+        if array := arguments.take(_ARRAY_OPTION):
+            arguments.options.append(("--data.array", array))
+        images = str(path.absolute())
+        source = {"class_path": "lgan.data.ImageDataModule", "init_args": {"images": images}}
+    else:
+        source = {"class_path": "lgan.data.FileDataModule", "init_args": {"path": str(path)}}
+    arguments.configs.append({"data": source})
+    arguments.name = path.absolute().stem
