@@ -25,7 +25,11 @@ COLOURS = ("#009e73", "#cc79a7", "#e69f00")
 def draw_latent(axes: Any, model: Model, data: DataModule, seed: int = 0) -> None:
     """Draws of z, on its principal axes if it has more dimensions than the panel."""
     prior, dim, y = model.latent, 3 if axes.name == "3d" else 2, None
-    if isinstance(prior, ConditionalParticles) and data.train.y is not None:
+    if data.classes:
+        assert data.train.y is not None
+        y = subsample(data.train.y, 100, seed, "pictured conditions").unique(dim=0)
+        y = y[-len(COLOURS) :].to(prior.temperature)
+    elif isinstance(prior, ConditionalParticles) and data.train.y is not None:
         y = subsample(data.train.y, len(COLOURS), seed, "pictured conditions").to(prior.temperature)
     groups = 1 if y is None else len(y)
     count = max(FEWEST_DRAWS, min(DRAWS, MOST_VALUES // prior.dim))

@@ -37,7 +37,7 @@ CAPTIONS = {
     "Pixel values": "The share of real pixels, and of generated ones, at each value.",
     "Pairs of columns": "Categories are spread out so that their counts show.",
     "Copying": "Samples should be as far from the training rows as held-out rows are. A curve well "
-    "to the left means memorising, and one to the right a loose fit.",
+    "to the left means memorising (or blur, in images), and one to the right a loose fit.",
     "Latent": "What the generator turns into samples.",
     "Training": "val/ is each stage's score on validation rows, where lower is better. Stages have "
     "scores of their own, which can't be compared.",

@@ -85,8 +85,9 @@ def _units(model: Model, is_generator: bool) -> str:
             if is_generator
             else "Errors are in the data's units, with dates in days and durations in seconds."
         )
-    shrunken = f"It sees images averaged down to {THUMBNAIL_VALUES:,} values. "
-    return shrunken * (math.prod(model.x_encoding.shape) > THUMBNAIL_VALUES) + (
+    shrunken = f"It sees at most {THUMBNAIL_VALUES:,} values of an image or condition. "
+    largest = max(math.prod(each.shape) for each in (model.x_encoding, model.y_encoding) if each)
+    return shrunken * (largest > THUMBNAIL_VALUES) + (
         "The features come from a fixed, untrained network."
         if is_generator
         else "Errors are in the data's units, and intervals are judged on uncertain pixels."

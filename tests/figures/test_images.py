@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch import Trainer
 from torch import nn
 
 from lgan import figures
@@ -10,6 +11,7 @@ from lgan.figures.style import render
 from lgan.figures.tiles import Tiles
 from lgan.latents import FixedLatent
 from lgan.model import Model
+from lgan.modules import ImageGAN
 from lgan.report import fit_baseline
 
 RNG = np.random.default_rng(0)
@@ -94,6 +96,14 @@ def test_every_figure_takes_any_shape_in_bounded_size(shape):
         assert sheet(figure.axes[0]).std() > 10
         assert max(figure.get_size_inches()) < 14
     assert len(figures.marginals(*generator).axes) == shape[0]
+
+
+def test_the_latent_is_drawn_for_three_classes():
+    module, data = ImageGAN(), ImageDataModule(RNG.random((80, 1, 8, 8)), np.arange(80) % 4)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    Trainer(max_steps=2, accelerator="cpu", **quiet).fit(module, data)
+    labels = [line.get_label() for line in figures.latent(module.model, data).axes[0].lines]
+    assert labels[:3] == ["condition 1", "condition 2", "condition 3"]
 
 
 def test_a_figure_of_the_wrong_kind_is_refused():
