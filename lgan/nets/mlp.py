@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lgan.errors import InputError
 from lgan.nets.rows import full_precision
+from lgan.nets.shortcuts import Linear
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
@@ -42,9 +43,9 @@ def mlp(
     """Hidden layers of these widths and activations, then a linear layer."""
     layers: list[nn.Module] = []
     for width, name in zip(widths, activations_per_layer(widths, activations), strict=True):
-        layers += [nn.Linear(inputs, width), ACTIVATIONS[name]()]
+        layers += [Linear(inputs, width), ACTIVATIONS[name]()]
         inputs = width
-    return nn.Sequential(*layers, nn.Linear(inputs, outputs))
+    return nn.Sequential(*layers, Linear(inputs, outputs))
 
 
 class MLPGenerator(nn.Module):
