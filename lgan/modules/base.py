@@ -1,5 +1,6 @@
 """What all modules share: stepping, logging and testing."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -103,6 +104,9 @@ class BaseGAN(SavedModule):
                 logger.log_metrics(self._metrics, step + 1)
         if self.course.finished:
             self.trainer.should_stop = True
+
+    # Lightning inspects it before every step.
+    training_step.__signature__ = inspect.signature(training_step)  # type: ignore[attr-defined]
 
     def _count_step(self) -> None:
         """One training step is one `global_step`, however many optimisers it moved."""

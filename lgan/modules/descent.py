@@ -54,7 +54,9 @@ class Ranks:
         The runs don't depend on the number of ranks, so neither does the result.
         """
         runs = [slice(start, start + size) for start in range(0, len(x), size)]
-        if self.count == 1 or len(runs) == 1:
+        if len(runs) == 1:
+            return loss(x, runs[0])
+        if self.count == 1:
             return torch.stack([loss(x[run], run) for run in runs]).sum()
         free = x.detach().requires_grad_()
         own = sum((loss(free[run], run) for run in runs[self.rank :: self.count]), 0 * free.sum())

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Literal
 
 import torch
@@ -201,7 +202,7 @@ class SinkhornGAN(BaseGAN):
         whole = self.ranks.spliced(generated.flatten(2), total)
         # A sum is not finite if any term isn't, and makes `descend` skip the update.
         try:
-            value = loss(whole) if whole.isfinite().all() else whole.sum()
+            value = loss(whole) if math.isfinite(whole.detach().sum()) else whole.sum()
         except ConvergenceError as error:
             raise TrainingError(
                 f"Transport did not converge at step {self.global_step}, with eps={self.eps:g}. "
@@ -251,6 +252,7 @@ class SinkhornGAN(BaseGAN):
         size = 2 * max(1, min(16 if latent.dim <= 8 else 32, self.hparams.batch_size // 2))
         groups = max(1, self.hparams.batch_size // size)
 
+        @lru_cache(1)  # A step's rows and its draws both need them.
         def particles(step: int) -> Tensor:
             return neighbourhoods.particles(groups, self.random("neighbourhoods", step))
 
