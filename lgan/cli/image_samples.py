@@ -1,6 +1,6 @@
 """What `lgan sample` does for a model of images: reads --given, and writes pictures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,12 +76,12 @@ def drawn_classes(encoding: LabelEncoding, n: int, seed: int | None) -> np.ndarr
 
 
 def write_pictures(
-    out: Path, chunks: Iterator[Any], encoding: ImageEncoding, names: list[str] | None, n: int
+    out: Path, chunks: Iterator[Any], encoding: ImageEncoding, names: Sequence[Any] | None, n: int
 ) -> None:
     """n samples for each of the conditions that have these names: a row or a sub-folder each."""
     blocks = (as_array(chunk).reshape(-1, *encoding.shape) for chunk in chunks)
     if out.suffix.lower() != ".png":
-        write_folder(out, blocks, encoding, names or [""], n)
+        write_folder(out, blocks, encoding, list(map(str, names or [""])), n)
     elif names is None or len(names) == 1 or n == 1:
         write_grid(out, blocks, encoding, n * len(names or [""]), None)
     else:

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
@@ -35,6 +35,8 @@ def sample(arguments: list[str]) -> None:
     out = Path(options.out).expanduser()
     _refuse_overwriting(out, [options.model, *(options.given or [])], _run_files(options.model))
     model = _load(options)
+    if options.measure and model.measure is None:
+        raise InputError("--measure needs the model of an inverse problem, with its operator.")
     x, y = model.x_encoding, model.y_encoding
     is_folder = options.out.endswith(("/", os.sep)) or out.is_dir() or not out.suffix
     given, names = _read_given(options, model) if options.given else (None, None)
@@ -74,7 +76,7 @@ def _sample_parser() -> _Parser:
     return parser
 
 
-def _read_given(options: argparse.Namespace, model: Model) -> tuple[Any, list[str]]:
+def _read_given(options: argparse.Namespace, model: Model) -> tuple[Any, Sequence[Any]]:
     """The conditions, and a name for each."""
     words, y = options.given, model.y_encoding
     if y is None:
@@ -97,11 +99,12 @@ def _read_given(options: argparse.Namespace, model: Model) -> tuple[Any, list[st
         settings = {field.name: getattr(options, field.name) for field in fields(ReadOptions)}
         given = read_table(words[0], **settings)
     if options.measure:
-        if model.measure is None:
-            raise InputError("--measure needs the model of an inverse problem, with its operator.")
         given = image_samples.measured(given, model, options.seed)
-    count = len(given) if hasattr(given, "columns") else len(y.encode(given))
-    return given, [Path(path).stem for path in paths] if paths else list(map(str, range(count)))
+    stems = [Path(path).stem for path in paths or []]
+    if stems and len(set(stems)) == len(stems):
+        return given, stems
+    # A file may hold a lone image, whose length is not a count of conditions.
+    return given, range(len(y.encode(given) if isinstance(y, ImageEncoding) else given))
 
 
 def _of_all_classes(model: Model, y: LabelEncoding, options: argparse.Namespace) -> Iterator[Any]:

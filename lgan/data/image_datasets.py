@@ -78,17 +78,13 @@ class DatasetRows:
 
     def _item(self, position: int) -> Item:
         try:
-            item = self.dataset[position]
-            parts = _parts(item)
-            for part in parts:
-                if isinstance(part, Image.Image):
-                    part.load()
+            image, second = map(_own_copy, _parts(self.dataset[position]))
         except Exception as error:
             cause = " ".join(str(error).split()).rstrip(".")
             raise InputError(
                 f"Item {position} of the Dataset can't be read ({type(error).__name__}: {cause})."
             ) from error
-        return parts
+        return image, second
 
     def _probe(self) -> dict[int, Item]:
         """Read some items, and find out whether they are drawn at random, and from where."""
@@ -126,7 +122,7 @@ class DatasetRows:
                     f"Item {position} of the Dataset has another kind of condition than item 0. "
                     "Give them one shape, or set labels to false."
                 )
-            conditions.append(np.array(as_array(second)))
+            conditions.append(as_array(second))
         if (stacked := np.stack(conditions)).dtype == object:
             raise InputError(
                 f"The Dataset's second items are of type {type(second).__name__}. Give labels, "
@@ -219,6 +215,13 @@ def _parts(item: Any) -> Item:
     if len(item) not in (1, 2):
         raise ValueError(f"it has {len(item)} parts, and not an image or (image, condition)")
     return item[0], item[1] if len(item) == 2 else None
+
+
+def _own_copy(part: Any) -> Any:
+    """A Dataset may fill one buffer again and again. Copying also decodes a Pillow image."""
+    if isinstance(part, Tensor):
+        return part.detach().clone()
+    return part.copy() if isinstance(part, np.ndarray | Image.Image) else part
 
 
 def _as_image(value: Any, channels: int, name: str) -> np.ndarray:

@@ -68,8 +68,8 @@ class ImageDataModule(DataModule):
 
     def __init__(
         self,
-        images: str | Any,
-        given: str | Any = None,
+        images: str | Dataset | Path | np.ndarray | Tensor | list[Any],
+        given: str | Path | np.ndarray | Tensor | list[Any] | None = None,
         size: int | tuple[int, int] | None = None,
         labels: bool = True,
         array: str | None = None,

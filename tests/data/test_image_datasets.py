@@ -96,6 +96,11 @@ def test_augmentation_is_new_at_each_step_and_repeats_on_resume(draw):
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_a_dataset_may_reuse_its_buffer():
+    buffer = torch.empty(5, 5)
+    assert ready(Items(buffer.fill_)).raw_train.x[:][:, 0, 0, 0].tolist() == list(range(30))
+
+
 def test_vector_conditions_are_the_users_own():
     images, vectors = torch.rand(30, 6, 6), torch.rand(30, 2)
     for dataset in (TensorDataset(images, vectors), list(zip(images, vectors, strict=True))):
