@@ -4,13 +4,24 @@ INSTALLED := .venv/.installed
 LOCK := requirements.lock
 LOCKED_TORCH := 2.13.0
 
-.PHONY: demo test lint docs setup lock
+.PHONY: demo test gpu lint docs setup lock
 
 demo: $(INSTALLED)
 	$(BIN)/lgan fit --config spiral
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2
+
+# It ends within 8 minutes: the benchmark gets the time that the tests leave. DEVICE=cpu runs the
+# same code at tiny sizes, with no GPU.
+gpu: DEVICE = cuda
+gpu: TINY = $(filter cpu,$(DEVICE))
+gpu: $(INSTALLED)
+	@end=$$(($$(date +%s) + 440)); export LGAN_TEST_DEVICE=$(DEVICE); \
+	timeout --kill-after=10 240 $(BIN)/pytest -n auto --maxprocesses 4 tests/gpu \
+		tests/transport/test_gpu.py; tests=$$?; \
+	$(if $(TINY),TRITON_INTERPRET=1) $(BIN)/python benchmarks/gpu.py --device $(DEVICE) \
+		--seconds $$((end - $$(date +%s))) $(if $(TINY),--sizes 40 --steps 6) && exit $$tests
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
