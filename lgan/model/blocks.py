@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lgan.encoding import ArrayEncoding, Encoding
+from lgan.encoding import Encoding, ShapedEncoding
 from lgan.errors import InputError
 
 MOST_VALUES_PER_CONDITION = 2**26
@@ -70,7 +70,7 @@ def predicted_arrays(
     blocks: Iterable[Tensor], rows: int, encoding: Encoding, levels: np.ndarray
 ) -> Prediction:
     """Floats, as the kind of array that the encoding was fitted on."""
-    assert isinstance(encoding, ArrayEncoding)
+    assert isinstance(encoding, ShapedEncoding)
     whole = gather((mean_and_quantiles(block, levels).to(block.dtype) for block in blocks), rows)
     whole = whole.reshape(rows, 1 + len(levels), *encoding.row_shape).transpose(0, 1)
     whole = whole if encoding.is_tensor else whole.numpy()
