@@ -12,6 +12,8 @@ from lgan.errors import InputError
 from lgan.latents import ConditionalParticles
 from lgan.modules import BaseGAN
 from lgan.objectives.penalties import CompiledCritic
+from lgan.operators import InverseProblem
+from lgan.operators.callables import LinearCallable
 
 
 class Compile(Callback):
@@ -32,6 +34,14 @@ class Compile(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(pl_module, BaseGAN):
             raise InputError(f"Compile needs an lgan module, not {type(pl_module).__name__}.")
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        problems = (part for part in pl_module.modules() if isinstance(part, InverseProblem))
+        if any(isinstance(problem.linear, LinearCallable) for problem in problems):
+            raise InputError(
+                "A linear operator of your own is inverted by autograd, which can't be compiled. "
+                "Leave Compile out, or use an operator from lgan.operators."
+            )
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         # Stages last for one fit, so wrapping them leaves nothing to undo.

@@ -53,3 +53,10 @@ def test_training_is_the_eager_one_and_compiles_once_a_stage(name):
 def test_an_unknown_backend_is_refused():
     with pytest.raises(lgan.InputError, match="no backend 'cuda'"):
         Compile("cuda")
+
+
+def test_an_operator_that_autograd_inverts_is_refused():
+    module = lgan.InverseWGAN(lambda images: images[..., ::2], width=4)
+    images = torch.rand(20, 1, 4, 4, generator=RANDOM)
+    with pytest.raises(lgan.InputError, match="Leave Compile out"):
+        lgan.fit(images, model=module, callbacks=[Compile("aot_eager")], max_steps=1)
