@@ -89,6 +89,7 @@ class ShapedEncoding(Encoding):
         self.row_shape, self.shape, self.given = row_shape, row_shape or (1,), given
         self.dtype, self.is_tensor = np.dtype(dtype), is_tensor
         self._decoded_dtype = torch.float32 if np.can_cast(dtype, np.float32) else torch.float64
+        self._presented_dtype = getattr(torch, self.dtype.name, torch.float64)
 
     def read(self, values: Any) -> Tensor:
         return torch.from_numpy(self._rows(values).astype(float))
@@ -97,7 +98,7 @@ class ShapedEncoding(Encoding):
         """With the leading dimensions kept, and rows of the shape and type that were fitted."""
         rows = decoded if self.row_shape else decoded.squeeze(-1)
         rows = rows.round() if self.dtype.kind != "f" else rows
-        rows = rows.to(getattr(torch, self.dtype.name, torch.float64))
+        rows = rows.to(self._presented_dtype)
         return rows if self.is_tensor else rows.detach().cpu().numpy()
 
     def _rows(self, values: Any) -> np.ndarray:

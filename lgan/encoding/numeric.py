@@ -90,8 +90,9 @@ class NumberMap(Constants):
         low, high = self.encoded_low.to(encoded.dtype), self.encoded_high.to(encoded.dtype)
         inside = encoded.clamp(low, high)
         excess = encoded - inside
-        mirror = torch.where(excess < 0, self.low_mirror, self.high_mirror).to(encoded.dtype)
-        return (inside - mirror * excess).clamp(low, high)
+        if self.any_edge_atom:
+            excess = excess * torch.where(excess < 0, self.low_mirror, self.high_mirror).to(low)
+        return (inside - excess).clamp(low, high)
 
     def walls(self) -> Tensor:
         low = self.encoded_low.where(self.low_mirror > 0, -math.inf)

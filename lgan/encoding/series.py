@@ -154,8 +154,10 @@ def present_column(values: np.ndarray, column: Column) -> pd.Series:
         levels = pd.Series(column.levels, dtype=object).astype(dtype)
         return pd.Series(levels.array.take(codes, allow_fill=True), dtype=dtype, copy=False)
     if column.kind == "number":
-        is_integer = pd.api.types.is_integer_dtype(pd.api.types.pandas_dtype(column.dtype))
-        return pd.Series(np.rint(values) if is_integer else values.copy()).astype(column.dtype)
+        dtype = pd.api.types.pandas_dtype(column.dtype)
+        numbers = np.rint(values) if dtype.kind in "iu" else values.copy()
+        series = pd.Series(numbers, copy=False)
+        return series if dtype == numbers.dtype else series.astype(dtype)
     spans = np.rint(values * (column.seconds_per_unit * 1e6)).astype("timedelta64[us]")
     if column.kind == "duration":
         return pd.Series(spans).astype(column.dtype)

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lgan.encoding import Encoding, ShapedEncoding
 from lgan.errors import InputError
 
 MOST_VALUES_PER_CONDITION = 2**26
+# A layer's outputs for one slice fit in a CPU's cache, and are too small to be paged in afresh.
+SLICE_VALUES, SMALLEST_SLICE, NARROWEST = 2**18, 1024, 64
 
 
 class Prediction(NamedTuple):
@@ -18,6 +20,14 @@ class Prediction(NamedTuple):
 
     mean: Any
     quantiles: Any
+
+
+def slice_size(network: nn.Module, count: int) -> int:
+    """How many of `count` samples should pass through the network at once."""
+    if count <= SMALLEST_SLICE:
+        return count
+    widths = [layer.out_features for layer in network.modules() if isinstance(layer, nn.Linear)]
+    return max(SMALLEST_SLICE, SLICE_VALUES // max([NARROWEST, *widths]))
 
 
 def gather(blocks: Iterable[Any], rows: int) -> Any:

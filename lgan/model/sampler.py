@@ -1,5 +1,6 @@
 """The trained model: a latent, a generator and the encodings of the user's columns."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
@@ -11,21 +12,22 @@ from torch import Tensor, nn
 
 from lgan.encoding import Encoding, TableEncoding
 from lgan.errors import ExtrapolationWarning, InputError
-from lgan.latents import Draws, Latent
-from lgan.model.blocks import checked_levels, gather, predicted_arrays, whole_rows
+from lgan.latents import ConditionalParticles, Draws, Latent
+from lgan.model.blocks import checked_levels, gather, predicted_arrays, slice_size, whole_rows
 from lgan.model.parts import describe_part
 from lgan.model.storage import FORMAT, write_file
 from lgan.nets import apply_to_draws, is_image
 from lgan.nets.blocks import resized
+from lgan.nets.shortcuts import shortcuts
 from lgan.operators import InverseProblem
 from lgan.randomness import random_stream
 
-# Samples are drawn in blocks of about this many values, and pass through the network in slices
-# small enough for a CPU's cache.
+# Samples are drawn in blocks of about this many values.
 BLOCK_VALUES = 2**18
-SLICE_ROWS = 4096
+# However large an image is, this many draws share one pass of its condition through a U-Net.
+FEWEST_IN_BLOCK = 8
 # An ensemble's outputs for one condition take as much memory as this many samples.
-CONDITION_COST = 64
+ENSEMBLE_COST = 64
 
 
 class Model(nn.Module):
@@ -169,7 +171,8 @@ class Model(nn.Module):
     ) -> Iterator[tuple[slice, Tensor]]:
         """Blocks (rows, draws, ...) of encoded samples, each with the conditions that it covers."""
         random = None if seed is None else random_stream(seed, 0, "sample")
-        size = max(1, BLOCK_VALUES // max(4, torch.Size(self.x_encoding.shape).numel()))
+        values = max(4, math.prod(self.x_encoding.shape))
+        size = max(FEWEST_IN_BLOCK, BLOCK_VALUES // values)
         if y is None:
             for start in range(0, n, size):
                 count = min(size, n - start)
@@ -181,7 +184,9 @@ class Model(nn.Module):
                 )
                 yield slice(0), self._block(draws, None)
             return
-        together = max(1, size // (n + CONDITION_COST))
+        is_ensemble = isinstance(self.latent, ConditionalParticles)
+        condition_cost = ENSEMBLE_COST * is_ensemble + math.prod(y.shape[1:]) / values
+        together = max(1, int(size / (n + condition_cost)))
         for first in range(0, len(y), together):
             rows = slice(first, first + together)
             for start in range(0, n, size):
@@ -209,12 +214,19 @@ class Model(nn.Module):
                 return self._block(draws, y)
             finally:
                 self.train()
-        z = self.latent(draws, y)
+        with shortcuts:
+            return self._in_slices(self.latent(draws, y), y)
+
+    def _in_slices(self, z: Tensor, y: Tensor | None) -> Tensor:
+        count = z.shape[0] * z.shape[1]
+        size = slice_size(self.generator, count)
+        if count <= size:
+            return self.generate(z, y)
         if y is None:
-            return torch.cat([self.generate(part) for part in z.split(SLICE_ROWS)])
+            return torch.cat([self.generate(part) for part in z.split(size)])
         if len(y) == 1:
-            return torch.cat([self.generate(part, y) for part in z.split(SLICE_ROWS, 1)], 1)
-        step = max(1, SLICE_ROWS // z.shape[1])
+            return torch.cat([self.generate(part, y) for part in z.split(size, 1)], 1)
+        step = max(1, size // z.shape[1])
         return torch.cat(list(map(self.generate, z.split(step), y.split(step))))
 
     def _encoded_given(self, n: int, given: Any, name: str = "n") -> Tensor | None:

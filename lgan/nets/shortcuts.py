@@ -22,22 +22,26 @@ class _Shortcuts(threading.local):
 shortcuts = _Shortcuts()
 
 
-class Linear(nn.Linear):
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """With shortcuts, a large product on a CPU goes to oneDNN.
 
     torch's own choice is MKL, which is half as fast on AMD processors.
     """
+    if (
+        shortcuts.on
+        and not torch.is_grad_enabled()
+        and min(weight.shape) >= FEWEST_FEATURES
+        and x.numel() * len(weight) >= SMALLEST_PRODUCT
+        and x.is_cpu
+        and x.dtype == torch.float32
+        and torch.backends.mkl.is_available()
+        and torch.backends.mkldnn.is_available()
+        and torch.backends.mkldnn.enabled
+    ):
+        return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")
+    return nn.functional.linear(x, weight, bias)
 
+
+class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        if (
-            shortcuts.on
-            and min(self.in_features, self.out_features) >= FEWEST_FEATURES
-            and x.numel() * self.out_features >= SMALLEST_PRODUCT
-            and x.is_cpu
-            and x.dtype == torch.float32
-            and torch.backends.mkl.is_available()
-            and torch.backends.mkldnn.is_available()
-            and torch.backends.mkldnn.enabled
-        ):
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
-        return nn.functional.linear(x, self.weight, self.bias)
+        return linear(x, self.weight, self.bias)

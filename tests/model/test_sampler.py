@@ -10,6 +10,7 @@ from scipy import stats
 
 from lgan.errors import ExtrapolationWarning, InputError
 from lgan.model import sampler
+from lgan.randomness import random_stream
 
 X = np.random.default_rng(0).normal([10, -5], [2, 0.1], (300, 2))
 Y = np.random.default_rng(1).normal(size=(300, 3))
@@ -35,6 +36,28 @@ def test_chunks_add_up_to_the_sample(make_model, tabular, table, n, rows):
         y = table[GIVEN][:rows]
         chunks = pd.concat(tabular.sample_chunks(n, y, seed=1))
         pd.testing.assert_frame_equal(chunks, tabular.sample(n, y, seed=1))
+
+
+def test_blocks_bound_wide_conditions_and_share_one_among_large_draws(make_model, monkeypatch):
+    monkeypatch.setattr(sampler, "BLOCK_VALUES", 1000)
+    wide = np.random.default_rng(0).normal(size=(300, 200))
+    chunks = make_model(X, wide).sample_chunks(1, wide[:20])
+    assert max(map(len, chunks)) * 200 <= 1000
+    chunks = make_model(np.tile(wide, 3), Y).sample_chunks(20, Y[0])
+    assert [chunk.shape[1] for chunk in chunks] == [8, 8, 4]
+
+
+@pytest.mark.parametrize(("rows", "n"), [(0, 9000), (1, 9000), (9, 1000)])
+def test_slices_and_shortcuts_give_the_networks_own_samples(make_model, rows, n):
+    model = make_model(X, Y) if rows else make_model(X)
+    torch.manual_seed(0)
+    for weights in model.generator.parameters():
+        weights.data += 0.05 * torch.randn_like(weights)
+    y = model.y_encoding.encode(Y[:rows]) if rows else None
+    random = random_stream(3, 0, "sample")
+    draws = model.latent.draw(rows, n, random) if rows else model.latent.draw(n, 1, random)
+    found = model.encoded_samples(n, y, seed=3, independent=True)
+    torch.testing.assert_close(found, model(draws, y).view_as(found), atol=1e-4, rtol=1e-4)
 
 
 def test_given_columns_come_back_as_they_were_passed(tabular, table):

@@ -13,7 +13,7 @@ def test_shortcuts_change_outputs_by_rounding_alone(kind, dtype):
     network, inputs = MLPGenerator(2, [3]), [torch.randn(2000, 2)]
     if kind != "plain":
         network = ConditionalGenerator(2, [2], 3)
-        inputs = [torch.randn(5, 400, 2), torch.randn(5, 3)]
+        inputs = [torch.randn(500, 4, 2), torch.randn(500, 3)]
         network.net.last.bias.normal_()
         network.net.last.weight[0, 0] = float(kind == "trained")
     network, inputs = network.to(dtype), [part.to(dtype) for part in inputs]
