@@ -96,9 +96,12 @@ def nearest_rows(queries: Tensor, points: Tensor) -> Tensor:
 def _squared_distances(queries: Tensor, points: Tensor) -> Iterator[tuple[slice, Tensor]]:
     norms = points.square().sum(dim=1)
     step = max(1, VALUES_PER_CHUNK // len(points))
+    # Each block overwrites the last. New ones would fragment the heap, to the size of all together.
+    buffer = points.new_empty(min(step, len(queries)), len(points))
     for start in range(0, len(queries), step):
         rows = slice(start, start + step)
-        products = torch.addmm(norms, queries[rows], points.T, alpha=-2)
+        products = buffer[: len(queries) - start]
+        torch.addmm(norms, queries[rows], points.T, alpha=-2, out=products)
         yield rows, products.add_(queries[rows].square().sum(dim=1, keepdim=True))
 
 

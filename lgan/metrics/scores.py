@@ -1,5 +1,6 @@
 """Scores of conditional samples (rows, draws, dims) against the truth (rows, dims)."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,18 +56,20 @@ def half_mean_gap(draws: Tensor) -> Tensor:
     """E|X - X'| / 2 over distinct pairs of (rows, draws, dims), by sorting: (rows, dims)."""
     count = draws.shape[1]
     weights = torch.arange(1 - count, count, 2, dtype=draws.dtype) / (count * (count - 1))
-    return draws.transpose(1, 2).contiguous().sort(dim=2).values @ weights
+    # NumPy sorts several times faster than torch.
+    return torch.from_numpy(np.sort(draws.transpose(1, 2).numpy())) @ weights
 
 
 def half_mean_distance(draws: Tensor) -> Tensor:
     """E|X - X'| / 2 in the Euclidean norm, over distinct pairs of (rows, draws, dims): (rows,)."""
     count = draws.shape[1]
     centred = draws - draws.mean(dim=1, keepdim=True)
-    gaps = []
-    for rows in centred.split(max(1, VALUES_PER_CHUNK // count**2)):
-        blocks = rows.split(max(1, VALUES_PER_CHUNK // count), dim=1)
-        gaps.append(torch.stack([torch.cdist(b, rows).sum(dim=(1, 2)) for b in blocks]).sum(dim=0))
-    return torch.cat(gaps) / (2 * count * (count - 1))
+    # Summing in place leaves nothing between the large blocks to fragment the heap.
+    gaps, step = centred.new_zeros(len(centred)), max(1, VALUES_PER_CHUNK // count**2)
+    for rows, total in zip(centred.split(step), gaps.split(step), strict=True):
+        for block in rows.split(max(1, VALUES_PER_CHUNK // count), dim=1):
+            total += torch.cdist(block, rows).sum(dim=(1, 2))
+    return gaps / (2 * count * (count - 1))
 
 
 def _energy_score(errors: Tensor) -> Tensor:
