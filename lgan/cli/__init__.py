@@ -1,9 +1,11 @@
 """The `lgan` command. Each subcommand imports what it needs, so that --help is instant."""
 
+import gc
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
@@ -43,7 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise InputError(f"Unknown command {command!r}. Choose from {', '.join(COMMANDS)}.")
-        run = getattr(import_module(f"lgan.cli.{COMMANDS[command]}"), command)
+        with _uncollected() if arguments is None else nullcontext():
+            run = getattr(import_module(f"lgan.cli.{COMMANDS[command]}"), command)
         if os.getcwd() not in sys.path:
             sys.path.append(os.getcwd())  # For the user's classes. Last, so that it hides nothing.
         with warnings.catch_warnings():
@@ -55,6 +58,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Keep the garbage collector off what is made here, for the rest of the process.
+
+    Its passes over torch's modules, as they load and at the exit, are a third of a short command.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
