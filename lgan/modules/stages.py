@@ -90,7 +90,9 @@ class StageRun:
     @property
     def best_so_far(self) -> list[Tensor]:
         """The chosen weights, or the latest average while held-out rows have scored none."""
-        return self.average if self.best is None else self.chosen
+        if self.best is not None:
+            return self.chosen
+        return self.average if self.settle else self._live
 
     def load(self, weights: list[Tensor]) -> None:
         torch._foreach_copy_(self._live, weights)
@@ -197,10 +199,12 @@ class Course:
     def advance(self, steps: int) -> float | None:
         """Account for the step that brought the count to `steps`. Returns any held-out score."""
         done, score = steps - self.run.start, None
-        self.run.update_average(done)
+        is_due = done % self.stage.check_every == 0 or done >= self.run.length
+        if self.settle or is_due:  # Otherwise the average is a copy, which only a check reads.
+            self.run.update_average(done)
         if self.run.best is None:
             self.chosen_at = steps
-        if done % self.stage.check_every == 0 or done >= self.run.length:
+        if is_due:
             score = self._check(done)
         if done >= self.run.length:
             self.run.load(self.run.chosen)
