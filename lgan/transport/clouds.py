@@ -13,8 +13,8 @@ from lgan.errors import InputError
 
 # Lighter points are raised to this share of the mean weight, so that their logarithms are finite.
 LIGHTEST = 1e-9
-# Time grows with the product of the sizes. Past this, a solve would take hours.
-MOST_POINTS = 100_000
+# Past this, even a truncated kernel needs more memory than most machines have.
+MOST_POINTS = 4_000_000
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,18 @@ from torch import Tensor
 
 from lgan.errors import ConvergenceError, InputError
 from lgan.transport.clouds import Cloud, check_positive, checked_clouds, exact_arithmetic
-from lgan.transport.kernels import KernelFactory, kernel_for
+from lgan.transport.kernels import KernelFactory, is_sparse, kernel_for
+from lgan.transport.limits import check_affordable
 from lgan.transport.problem import Settings, Solution, solve_pair, solve_self
 
 TOLERANCE = 0.01
 MAX_ITERATIONS = 500
 # Past this ratio of squared radius to eps, float32 can't resolve the kernel's exponents.
 FLOAT32_SHARPNESS = 1e5
-# Below this share of the squared radius, a float32 result is mostly rounding.
-FLOAT32_RESOLUTION = 5e-5
+# Below this share of the squared radius, a result is mostly rounding.
+RESOLUTION = {torch.float32: 5e-5, torch.float64: 1e-13}
+# A truncated kernel takes the large terms out of its exponents in float64, and so sees less.
+SPARSE_RESOLUTION = 0.04
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Transport:
     _cross: Solution
     _self_terms: tuple[Solution, ...]
     _data: Cloud
+    _settings: Settings
 
     @property
     def converged(self) -> bool:
@@ -74,7 +78,7 @@ class Transport:
         if not self._self_terms or not self._data.equals(y):
             return None
         term = self._self_terms[1]
-        same = (term.eps, term.rho) == (settings.eps, settings.rho)
+        same = replace(self._settings, kernel=settings.kernel) == settings
         return term if same and term.converged else None
 
     def detach(self) -> "Transport":
@@ -125,6 +129,11 @@ def _solve_terms(
     warm_start: Transport | None,
     cache: Transport | None,
 ) -> Transport:
+    sparse = settings.kernel is kernel_for and all(is_sparse(c.points, c.points) for c in (x, y))
+    resolution = RESOLUTION[x.points.dtype] * (SPARSE_RESOLUTION if sparse else 1)
+    settings = replace(settings, resolution=resolution)
+    for first, second in ((x, y), (x, x), (y, y))[: 3 if debias else 1]:
+        check_affordable(first.points, second.points, settings.eps)
     self_terms: tuple[Solution, ...] = ()
     baseline: Tensor | float = 0.0
     if debias:
@@ -140,25 +149,30 @@ def _solve_terms(
     cross = solve_pair(x, y, settings, wanted, baseline, start)
     # A copy, so that a later change to the caller's tensor can't pass for the cached cloud.
     data = Cloud(y.points.clone(), y.weights.clone())
-    return Transport(cross.value - baseline, cross, self_terms, data)
+    return Transport(cross.value - baseline, cross, self_terms, data, settings)
 
 
 def _solve_precisely(
-    x: Cloud, y: Cloud, settings: Settings, solve_terms: Callable[[Cloud, Cloud], Transport]
+    x: Cloud,
+    y: Cloud,
+    settings: Settings,
+    start: Transport | None,
+    solve_terms: Callable[[Cloud, Cloud, Transport | None], Transport],
 ) -> Transport:
     """Solve in the clouds' type, or in float64 where float32 can't give the tolerance."""
     first, second = x.for_solver(x.points.dtype), y.for_solver(x.points.dtype)
     if x.points.dtype == torch.float64 or x.points.device.type == "mps":
-        return solve_terms(first, second)
+        return solve_terms(first, second, start)
     origins = first.mean(), (second if settings.rho is None else first).mean()
     offsets = torch.cat([first.points - origins[0], second.points - origins[1]], 1)
     norms = offsets.square().sum(-1)
     if 1e-20 < settings.eps < 1e20 and float(norms.amax()) < FLOAT32_SHARPNESS * settings.eps:
-        result = solve_terms(first, second)
-        resolved = result.value.flatten() >= FLOAT32_RESOLUTION * (norms.mean(1) + settings.eps)
-        if result.converged and bool(resolved.all()):
+        result = solve_terms(first, second, start)
+        least = result._settings.resolution * (norms.mean(1) + settings.eps)
+        if result.converged and bool((result.value.flatten() >= least).all()):
             return result
-    return solve_terms(x.for_solver(torch.float64), y.for_solver(torch.float64))
+        start = result if result.converged else start
+    return solve_terms(x.for_solver(torch.float64), y.for_solver(torch.float64), start)
 
 
 def solve(
@@ -201,14 +215,16 @@ def solve(
     settings = Settings(float(eps), rho, tolerance, max_iterations, kernel)
     inputs = source.points, source.weights, target.points, target.weights
     needed = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
+    wanted = needed[0] or needed[1], needed[2] or needed[3]
 
     with exact_arithmetic(source.points.device):
         result = _solve_precisely(
             source,
             target,
             settings,
-            lambda p, q: _solve_terms(
-                p, q, settings, debias, (needed[0], needed[2]), warm_start, cache or warm_start
+            warm_start,
+            lambda p, q, start: _solve_terms(
+                p, q, settings, debias, wanted, start, cache or warm_start
             ),
         )
         gradients = [
@@ -219,7 +235,7 @@ def solve(
         value = result.value.clamp(min=0).to(source.points.dtype)
     if any(needed):
         value = _KnownGradient.apply(value, gradients, *inputs)
-    return Transport(value.reshape(batch), result._cross, result._self_terms, result._data)
+    return replace(result, value=value.reshape(batch))
 
 
 def _gradients(

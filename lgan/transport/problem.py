@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from lgan.transport.clouds import Cloud, exact_arithmetic
-from lgan.transport.kernels import KernelFactory, kernel_for, squared_norms
-from lgan.transport.newton import dot
-from lgan.transport.solver import DualIterate, solve_dual, solve_symmetric
+from lgan.transport.iterate import DualIterate, soft_transform
+from lgan.transport.kernels import is_large_and_low, kernel_for
+from lgan.transport.levels import Levels
+from lgan.transport.protocol import KernelFactory, dot, squared_norms
+from lgan.transport.solver import solve_dual, solve_symmetric
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Settings:
     tolerance: float
     max_iterations: int
     kernel: KernelFactory
+    resolution: float = 0.0
+    """The least value that can be told from rounding, as a share of the squared radius plus eps."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +52,11 @@ class Solution:
         return Solution(**{**vars(self), "x": self.y, "y": self.x})
 
     def centred_potential_at(self, centred: Tensor) -> Tensor:
-        """The soft c-transform of y's potential (equation 20 of Luise et al.)."""
         with exact_arithmetic(centred.device):
             other = self.y
-            kernel = kernel_for(centred, other.cloud.points)
-            shift = kernel.absorb(other.potential / self.eps + other.cloud.weights.log(), self.eps)
-            log_sums = shift + kernel.apply(torch.ones_like(other.potential)).log()
-            return log_sums * -self.eps / (1 + (self.eps / self.rho if self.rho else 0))
+            return soft_transform(
+                centred, other.cloud, other.potential, self.eps, self.rho, kernel_for
+            )
 
     def uncentred(self, potential: Tensor, centred: Tensor) -> Tensor:
         """Add to x's potential the terms of the cost that centring the clouds took out."""
@@ -67,13 +69,9 @@ class Solution:
 
 
 def _solution(
-    state: DualIterate,
-    converged: bool,
-    clouds: tuple[Cloud, Cloud],
-    origins: tuple[Tensor, Tensor],
-    wanted: tuple[bool, bool],
+    state: DualIterate, converged: bool, origins: tuple[Tensor, Tensor], wanted: tuple[bool, bool]
 ) -> Solution:
-    x, y = clouds[0].points, clouds[1].points
+    clouds, x, y = (state.x, state.y), state.x.points, state.y.points
     offset = origins[0] - origins[1]
     x_gradient = y_gradient = None
     # The envelope theorem: each point is pulled towards the mean of its targets under the plan.
@@ -111,10 +109,17 @@ def solve_self(cloud: Cloud, settings: Settings, gradient: bool) -> Solution:
     """OT_eps of a cloud with itself. The gradient is that in one of the two arguments."""
     origin = cloud.mean()
     centred = Cloud(cloud.points - origin, cloud.weights)
-    kernel = settings.kernel(centred.points, centred.points)
-    state = DualIterate(kernel, cloud.weights, cloud.weights, settings.rho)
-    converged = solve_symmetric(state, settings.eps, settings.max_iterations)
-    return _solution(state, converged, (centred, centred), (origin, origin), (gradient, False))
+    state = DualIterate(centred, centred, settings.rho, settings.kernel)
+    # It must serve for the least divergence that can be resolved. An error e in the log-marginals
+    # puts at most eps e^2 into the value, and into the square of the gradient.
+    spread = dot(squared_norms(centred.points), cloud.weights) / cloud.mass + settings.eps
+    share = 0.1 * settings.resolution * settings.tolerance ** (2 if gradient else 1)
+    allowed = (spread * (share / settings.eps)).sqrt_()
+    allowed = allowed.clamp_(max=settings.tolerance).clamp_(
+        min=torch.finfo(spread.dtype).eps ** 0.7
+    )
+    converged = solve_symmetric(state, settings.eps, allowed, settings.max_iterations)
+    return _solution(state, converged, (origin, origin), (gradient, False))
 
 
 def solve_pair(
@@ -135,18 +140,17 @@ def solve_pair(
     origins = x.mean(), (y if settings.rho is None else x).mean()
     x, y = Cloud(x.points - origins[0], x.weights), Cloud(y.points - origins[1], y.weights)
     eps = settings.eps
-    state = DualIterate(settings.kernel(x.points, y.points), x.weights, y.weights, settings.rho)
+    state = DualIterate(x, y, settings.rho, settings.kernel)
 
     x_norms, y_norms = squared_norms(x.points), squared_norms(y.points)
     reach = torch.maximum(x_norms.amax(-1, True), y_norms.amax(-1, True)).clamp(min=eps)
     # Misplaced mass can end up on one point, and move its target across the whole cloud.
     leverage = reach * (x.points.shape[1] / 4)
     excess_offset = _separation((x, y), origins[0] - origins[1]) - baseline
-    finest = 16 * torch.finfo(reach.dtype).eps
 
     def allowed() -> Tensor:
         excess = torch.minimum((state.value() + excess_offset).clamp_(min=0) / x.mass, reach)
-        return (excess / leverage).sqrt_().mul_(settings.tolerance).clamp_(min=finest)
+        return (excess / leverage).sqrt_().mul_(settings.tolerance)
 
     start = None
     if warm_start is not None:
@@ -160,13 +164,15 @@ def solve_pair(
         if settings.rho is None:
             moved = (origins[1] - origins[0]) - (warm_start.y.origin - warm_start.x.origin)
             start = start - 2 * dot(y.points, moved.to(start.dtype)).mT
-    converged = solve_dual(
-        state, y.points, eps, _easy_eps(x, y), allowed, settings.max_iterations, start
-    )
-    return _solution(state, converged, (x, y), origins, wanted)
+    levels = Levels(state, settings.kernel)
+    converged = solve_dual(levels, eps, _easy_eps(x, y), allowed, settings.max_iterations, start)
+    return _solution(state, converged, origins, wanted)
 
 
 def _easy_eps(x: Cloud, y: Cloud) -> float:
     """An eps at which scaling steps converge at once: the spread of the clouds' inner products."""
+    if is_large_and_low(x.points, y.points):
+        # Stages on merged points cost little, so they start where even outliers are in reach.
+        return 0.1 * math.prod(float(squared_norms(c.points).amax()) for c in (x, y)) ** 0.5
     x_sample, y_sample = (c.points[:, :: math.ceil(c.points.shape[1] / 48)] for c in (x, y))
     return 0.3 * float(torch.bmm(x_sample, y_sample.mT).square().mean((1, 2)).amax().sqrt())

@@ -1,10 +1,13 @@
 """A kernel operator whose rows are shared out among the ranks of torch.distributed."""
 
+from typing import Any
+
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from lgan.transport.kernels import Kernel, kernel_for
+from lgan.transport.kernels import is_sparse, kernel_for
+from lgan.transport.protocol import Kernel, KernelFactory, row_masses
 
 # Below this many entries, messages cost more time than the split saves.
 SMALLEST_SHARDED = 2**21
@@ -18,13 +21,24 @@ class ShardedKernel:
     they take the same steps and stop together.
     """
 
-    def __init__(self, x: Tensor, y: Tensor) -> None:
+    def __init__(self, x: Tensor, y: Tensor, local: KernelFactory = kernel_for) -> None:
         rank, ranks, self._count = dist.get_rank(), dist.get_world_size(), x.shape[1]
         self._rows = slice(rank * self._count // ranks, (rank + 1) * self._count // ranks)
-        self._local = kernel_for(x[:, self._rows], y)
+        self._local: Any = local(x[:, self._rows], y)
 
     def absorb(self, offset: Tensor, eps: float) -> Tensor:
-        return self._gathered(self._local.absorb(offset, eps))
+        self._shift = self._local.absorb(offset, eps)
+        return self._gathered(self._shift)
+
+    def sweep(self, scaling: Tensor, weights: Tensor, power: float) -> tuple[Tensor, Tensor]:
+        weights = weights[..., self._rows]
+        if hasattr(self._local, "sweep"):
+            rows, columns = self._local.sweep(scaling, weights, power)
+        else:
+            rows = self._local.apply(scaling)
+            columns = self._local.transpose(row_masses(weights, self._shift, rows, power) / rows)
+        both = summed(torch.cat([self._padded(rows), columns], 2))
+        return both[..., : self._count], both[..., self._count :]
 
     def apply(self, columns: Tensor) -> Tensor:
         return self._gathered(self._local.apply(columns))
@@ -39,10 +53,37 @@ class ShardedKernel:
         return summed(self._local.gram(row_scale[..., self._rows], basis))
 
     def _gathered(self, own: Tensor) -> Tensor:
+        return summed(self._padded(own))
+
+    def _padded(self, own: Tensor) -> Tensor:
         # A sum of zero-padded parts is exact, and unlike all_gather it allows uneven parts.
         whole = own.new_zeros(*own.shape[:2], self._count)
         whole[..., self._rows] = own
-        return summed(whole)
+        return whole
+
+
+class ShardedSparseKernel(ShardedKernel):
+    """Each rank truncates its own rows."""
+
+    def __init__(self, x: Tensor, y: Tensor) -> None:
+        from lgan.transport.sparse import SparseKernel
+
+        super().__init__(x, y, SparseKernel)
+
+    def focus(self, scaling: Tensor, target: Tensor) -> None:
+        self._local.focus(scaling, target)
+
+    def clusters(self, count: int) -> Tensor:
+        # How many clusters a rank can afford depends on its rows, so all take the first rank's.
+        labels = self._local.clusters(count)
+        dist.broadcast(labels, 0)
+        return labels
+
+    def cluster_gram(self, row_scale: Tensor, scaling: Tensor, labels: Tensor) -> Tensor:
+        return summed(self._local.cluster_gram(row_scale[..., self._rows], scaling, labels))
+
+    def transport_bound(self, imbalance: Tensor) -> Tensor:
+        return self._local.transport_bound(imbalance)
 
 
 def summed(part: Tensor) -> Tensor:
@@ -66,4 +107,6 @@ def sharded_kernel(x: Tensor, y: Tensor) -> Kernel:
     """Shards a problem that is large enough, when there are several ranks."""
     ranks = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
     large = x.shape[0] * x.shape[1] * y.shape[1] >= SMALLEST_SHARDED and x.shape[1] >= ranks
-    return ShardedKernel(x, y) if ranks > 1 and large else kernel_for(x, y)
+    if ranks == 1 or not large:
+        return kernel_for(x, y)
+    return ShardedSparseKernel(x, y) if is_sparse(x, y) else ShardedKernel(x, y)

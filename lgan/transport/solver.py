@@ -2,213 +2,198 @@
 
 The row potential is eliminated, which leaves a concave problem in the column potential. Scaling
 (Sinkhorn) steps run while they converge quickly, and damped Newton steps take over when they
-don't. eps is annealed from a value where the problem is easy.
+don't. eps is annealed from a value where the problem is easy, on merged points if there are many.
 """
 
 import math
 from collections.abc import Callable
+from itertools import cycle
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lgan.transport.kernels import Kernel, squared_norms
-from lgan.transport.newton import NewtonSystem, dot
+from lgan.transport.clouds import Cloud
+from lgan.transport.iterate import DualIterate, soft_transform
+from lgan.transport.levels import Levels
+from lgan.transport.newton import FIRST_BUMPS, Newton
+from lgan.transport.protocol import dot, squared_norms
 
 ANNEALING_FACTOR = 3.0
 # The marginal error at which an annealing stage is good enough to start the next.
 STAGE_ERROR = 0.01
 # Scaling steps go on while each leaves at most this share of the error.
 QUICK_RATE = 0.7
-# They also go on if so few more will finish the job, which is what a Newton step costs.
-FEW_STEPS = 12
-# Log-scalings are moved into the kernel past this, before entries that were floored matter.
-LARGEST_SCALING = 8.0
-# Newton steps: the ridge for each unit of error, the largest change of a log-scaling, and the
-# loosest relative residual of the linear solve.
-DAMPING = 0.005
-LONGEST_STEP = 15.0
+# They also go on if so few more will finish the job, which is what a Newton step costs,
+# unless they have stalled.
+FEW_STEPS, STALLED_RATE = 12, 0.88
+# The loosest relative residual of a Newton step's linear solve.
 FORCING = 0.2
 # A warm start that leaves more error than this is slower than annealing.
 WARM_ERROR = 0.3
 PATIENCE = 8
+# Error that cancels within regions, of which there are this many or more, moves mass only locally.
+FEWEST_REGIONS = 8
+# A self term's error has its rates in [0, 1]. Each step removes one of these, which are spread
+# (as Leja points are) so that all rates fall by about 6 a step.
+SYMMETRIC_RATES = (1.0, 0.1, 0.55, 0.85, 0.3, 0.02)
+
+Allowance = Callable[[], Tensor]
 
 
-class DualIterate:
-    """Potentials and the plan that they define: P_ij = u_i K_ij v_j, with exact row marginals.
-
-    `softness` is eps / rho, which is 0 for balanced transport.
-    """
-
-    def __init__(self, kernel: Kernel, a: Tensor, b: Tensor, rho: float | None) -> None:
-        self.kernel, self.a, self.b, self.rho = kernel, a, b, rho
-        self._log_b = b.log()
-        self._tiny = math.sqrt(torch.finfo(a.dtype).tiny)
-        self.iterations = 0
-
-    def restart(self, g: Tensor, eps: float) -> None:
-        self.eps = eps
-        self.softness = 0.0 if self.rho is None else eps / self.rho
-        self._absorbed = g / eps
-        self._shift = self.kernel.absorb(self._absorbed + self._log_b, eps)
-        self.move_to(torch.zeros_like(g))
-
-    def move_to(self, log_scaling: Tensor) -> None:
-        self.log_scaling, self.v = log_scaling, log_scaling.exp()
-        self.row_sums = self.kernel.apply(self.v)
-        self.row_mass, self.target = self.a, self.b
-        if self.rho is not None:
-            self.row_mass = (self.a * torch.exp(self.f / -self.rho)).clamp(min=self._tiny)
-            self.target = (self.b * torch.exp(self.g / -self.rho)).clamp(min=self._tiny)
-        self.u = self.row_mass / self.row_sums
-
-    def advance(self, step: Tensor) -> None:
-        log_scaling = self.log_scaling + step
-        if float(log_scaling.abs().amax()) > LARGEST_SCALING:
-            self.restart((self._absorbed + log_scaling) * self.eps, self.eps)
-        else:
-            self.move_to(log_scaling)
-
-    def measure(self) -> Tensor:
-        """Update the column masses. Returns their root mean square relative error."""
-        self.column_mass = (self.v * self.kernel.transpose(self.u)).clamp_(min=self._tiny)
-        self.residual = self.target - self.column_mass
-        spread = torch.maximum(self.target, self.column_mass)
-        self.error = dot(self.residual, self.residual / spread)
-        if self.rho is not None:
-            self.error /= spread.sum(-1, keepdim=True)
-        return self.error.sqrt_()
-
-    @property
-    def f(self) -> Tensor:
-        return (self._shift + self.row_sums.log()) * (-self.eps / (1 + self.softness))
-
-    @property
-    def g(self) -> Tensor:
-        return (self._absorbed + self.log_scaling) * self.eps
-
-    def value(self) -> Tensor:
-        """The dual objective, which is a lower bound on OT_eps."""
-        if self.rho is None:
-            return dot(self.a, self.f) + dot(self.b, self.g)
-        rows = dot(self.a, torch.expm1(self.f / -self.rho)) * -(self.rho + self.eps)
-        columns = dot(self.b, torch.expm1(self.g / -self.rho)) * -self.rho
-        mass_a, mass_b = self.a.sum(-1, keepdim=True), self.b.sum(-1, keepdim=True)
-        return rows + columns + self.eps * mass_a * (mass_b - 1)
-
-
-def _newton_step(state: DualIterate, system: NewtonSystem, forcing: float) -> None:
-    """Take a Newton step, damped by the error and shortened until the objective rises."""
-    softness, row_mass, target = state.softness, state.row_mass, state.target
-    diagonal = torch.maximum(state.column_mass, target) * (1 + softness + DAMPING * state.error)
-    row_scale = state.u / (row_mass * (1 + softness)).sqrt()
-    step = system.solve(state.residual, diagonal, state.v, row_scale, forcing)
-    step = step.nan_to_num_(0, 0, 0)
-    step = step * (LONGEST_STEP / step.abs().amax(-1, keepdim=True)).clamp_(max=1)
-
-    start, row_sums = state.log_scaling, state.row_sums
-    noise = 4 * torch.finfo(step.dtype).eps * row_mass.sum(-1, keepdim=True)
-    for _ in range(8):
-        state.move_to(start + step)
-        row_change = (state.row_sums / row_sums).log_()
-        if softness:
-            rate = softness / (1 + softness)
-            gain = dot(target, torch.expm1(-softness * step)) / -softness
-            gain -= dot(row_mass, torch.expm1(rate * row_change)) / rate
-        else:
-            gain = dot(target, step) - dot(row_mass, row_change)
-        rose = gain + noise >= 0.1 * dot(state.residual, step)
-        if rose.all():
-            break
-        step = torch.where(rose, step, 0.4 * step)
+def _excess(state: DualIterate, newton: Newton, allowed: Tensor) -> float:
+    """The error over what is allowed. The allowance is for mass that must cross the whole cloud."""
+    finest = 16 * torch.finfo(allowed.dtype).eps
+    if newton.direct:
+        return float((state.error / allowed.clamp(min=finest)).amax())
+    leniency = math.sqrt(state.b.shape[2] / (FEWEST_REGIONS if state.truncated else FIRST_BUMPS))
+    local = float((state.error / (leniency * allowed).clamp(min=finest)).amax())
+    if local > 1 and not state.truncated:
+        return local
+    if state.truncated:
+        crossing = 2 * state.kernel.transport_bound(state.residual) / state.spread.sum(-1, True)
+    else:
+        crossing = state.relative_size(*map(newton.space.restrict, (state.residual, state.spread)))
+    return max(local, float((crossing.fmin(state.error) / allowed.clamp(min=finest / 2)).amax()))
 
 
 def _solve_stage(
-    state: DualIterate,
-    system: NewtonSystem,
-    allowed: Callable[[], Tensor | float],
-    limit: int,
-    patience: int,
+    state: DualIterate, newton: Newton, allowed: Allowance | None, limit: int, patience: int
 ) -> bool:
-    """Iterate at one eps until the error is what `allowed` returns.
+    """Iterate at one eps until the error is what `allowed` returns, or else STAGE_ERROR.
 
-    It gives up at `limit` iterations in all, or when the error has not halved in `patience`.
+    It gives up at `limit` iterations in all, or when the error has not halved in `patience` rounds.
     """
-    system.forget()
-    previous, slow = math.inf, False
-    milestone, deadline = math.inf, limit
+    newton.forget()
+    previous, slow, steps = math.inf, False, 1
+    milestone, rounds_left = math.inf, patience
     while True:
-        error = state.measure()
-        worst = float(error.amax())
-        excess = float((error / allowed()).amax()) if worst <= STAGE_ERROR else math.inf
+        worst = float(state.measure().amax())
+        if worst > STAGE_ERROR:
+            excess = math.inf
+        else:
+            excess = 0.0 if allowed is None else _excess(state, newton, allowed())
         if excess <= 1:
             return True
         if worst < milestone / 2:
-            milestone, deadline = worst, min(limit, state.iterations + patience)
-        if state.iterations >= deadline or not math.isfinite(worst):
+            milestone, rounds_left = worst, patience
+        if state.iterations >= limit or not rounds_left or not math.isfinite(worst):
             return False
-        state.iterations += 1
-        state.advance((state.target / state.column_mass).log_() / (1 + state.softness))
-        rate = worst / previous
-        slow = slow or (rate > QUICK_RATE and excess * min(rate, 1) ** FEW_STEPS > 1)
-        previous = worst
+        rate = min(1, worst / previous) ** (1 / steps)
+        if not slow and rate > QUICK_RATE and (rate > STALLED_RATE or excess * rate**FEW_STEPS > 1):
+            slow, rounds_left = True, patience
+        previous, steps = worst, 1 if slow else min(state.block, limit - state.iterations)
+        state.iterations, rounds_left = state.iterations + steps, rounds_left - 1
+        for step in range(steps):
+            state.advance(
+                (state.target / state.column_mass).log_() / (1 + state.softness), not step
+            )
+            if slow or step < steps - 1:
+                state.measure()
         if slow:
-            state.measure()
-            _newton_step(state, system, min(FORCING, max(0.5 / excess, math.sqrt(worst))))
+            newton.step(min(FORCING, max(0.5 / excess, math.sqrt(worst))))
+
+
+class _Stage(NamedTuple):
+    """What later stages need of a solved one."""
+
+    x: Cloud
+    y: Cloud
+    f: Tensor | None
+    g: Tensor
+    eps: float
+
+
+def _predicted(solved: list[_Stage], state: DualIterate, eps: float, levels: Levels) -> Tensor:
+    """The column potential at `eps`, from up to two earlier stages."""
+
+    def carried(stage: _Stage) -> Tensor:
+        if stage.y is state.y:
+            return stage.g
+        assert stage.f is not None
+        return soft_transform(state.y.points, stage.x, stage.f, stage.eps, state.rho, levels.kernel)
+
+    if not solved:
+        # For centred clouds, this is the balanced potential at a large eps.
+        # Without its mean, the potentials of close clouds are near zero and keep their digits.
+        norms = squared_norms(state.y.points)
+        return (norms - dot(norms, state.b)) * (state.rho is None)
+    g = carried(solved[-1])
+    if len(solved) == 1 or solved[-1].eps == eps:
+        return g
+    # Potentials are close to linear in eps, so two stages predict the next.
+    return g + (g - carried(solved[-2])) / ANNEALING_FACTOR
+
+
+def _anneal(
+    levels: Levels, newton: Newton, eps: float, stages: int, allowed: Allowance | None, limit: int
+) -> None:
+    """Leave the finest iterate at `eps`, with the potential that the stages above it predict."""
+    finest = state = levels.finest
+    rising = [eps * ANNEALING_FACTOR**stage for stage in range(stages + 1)]
+    solved: list[_Stage] = []
+    own_newton = newton
+    for stage_eps, x, y in levels.stages(rising):
+        if y is finest.y:
+            state, own_newton = finest, newton
+        elif y is not state.y:
+            state = DualIterate(x, y, finest.rho, levels.kernel)
+            own_newton = Newton(state)
+        state.iterations = finest.iterations
+        state.restart(_predicted(solved, state, stage_eps, levels), stage_eps)
+        _solve_stage(state, own_newton, allowed, limit, PATIENCE)
+        finest.iterations = state.iterations
+        f = None if state is finest else state.f
+        solved = [*solved[-1:], _Stage(x, y, f, state.g, stage_eps)]
+    finest.restart(_predicted(solved, finest, eps, levels), eps)
 
 
 def solve_dual(
-    state: DualIterate,
-    columns: Tensor,
+    levels: Levels,
     eps: float,
     easy_eps: float,
-    allowed: Callable[[], Tensor],
+    allowed: Allowance,
     max_iterations: int,
     start: Tensor | None = None,
 ) -> bool:
     """Solve at `eps`, from the column potential `start` or by annealing from `easy_eps`."""
-    system = NewtonSystem(state.kernel, columns)
-    stages = max(0, round(math.log(max(easy_eps, eps) / eps, ANNEALING_FACTOR)))
-
-    def annealed(stages: int, stage_error: Tensor | float, patience: int) -> bool:
-        # For centred clouds, this is the balanced potential at a large eps.
-        g, last = squared_norms(columns) * (state.rho is None), None
-        for remaining in range(stages, 0, -1):
-            state.restart(g, eps * ANNEALING_FACTOR**remaining)
-            _solve_stage(state, system, lambda: stage_error, max_iterations, PATIENCE)
-            g = state.g
-            # Potentials are close to linear in eps, so two stages predict the next.
-            g, last = g if last is None else g + (g - last) / ANNEALING_FACTOR, g
-        state.restart(g, eps)
-        return _solve_stage(state, system, allowed, max_iterations, patience)
-
+    state = levels.finest
+    newton = Newton(state)
     if start is not None:
         state.restart(start, eps)
         close = float(state.measure().amax()) < WARM_ERROR
-        if close and _solve_stage(state, system, allowed, max_iterations, PATIENCE):
+        if close and _solve_stage(state, newton, allowed, max_iterations, PATIENCE):
             return True
-    if annealed(stages, STAGE_ERROR, PATIENCE):
+    stages = max(0, round(math.log(max(easy_eps, eps) / eps, ANNEALING_FACTOR)))
+    # Stages on merged points cost little, so they leave less than one point's mass astray.
+    one_point = state.a.new_full((), 1 / state.a.shape[2])
+    _anneal(
+        levels, newton, eps, stages, (lambda: one_point) if levels.many else None, max_iterations
+    )
+    if _solve_stage(state, newton, allowed, max_iterations, PATIENCE):
         return True
     if state.iterations >= max_iterations:
         return False
     # A little mass that must cross a wide gap slips through loose stages, and then stalls the last
     # one, where the gap is thousands of eps wide. Tight stages move it while that is easy.
-    return annealed(stages + 2, allowed().nan_to_num(1e-6).clamp(max=1e-3), max_iterations)
+    tight = allowed().nan_to_num(1e-6).clamp(max=1e-3)
+    _anneal(levels, newton, eps, stages + 2, lambda: tight, max_iterations)
+    return _solve_stage(state, newton, allowed, max_iterations, max_iterations)
 
 
-def solve_symmetric(state: DualIterate, eps: float, max_iterations: int) -> bool:
-    """Solve a cloud against itself, to the precision of its type. It takes about ten steps."""
+def solve_symmetric(state: DualIterate, eps: float, allowed: Tensor, max_iterations: int) -> bool:
+    """Solve a cloud against itself, until its log-marginals are within `allowed`."""
     state.restart(torch.zeros_like(state.b), eps)
-    # The kernel is positive definite, so this weight contracts the error by 3 at every step.
-    weight = 1 / (1 + 0.5 / (1 + state.softness))
-    goal = torch.finfo(state.b.dtype).eps ** 0.7
-    first_sums = state.row_sums
-    first_f = state.f / eps
-    while True:
-        f = first_f - (state.row_sums / first_sums).log_() / (1 + state.softness)
+    first_sums, first_f, damping = state.row_sums, state.f / eps, 1 / (1 + state.softness)
+    shares = state.b / state.y.mass
+    for rate in cycle(SYMMETRIC_RATES):
+        f = torch.add(first_f, (state.row_sums / first_sums).log_(), alpha=-damping)
         mismatch = f - state.log_scaling
-        converged = float(mismatch.abs().amax()) <= goal
-        if converged or state.iterations >= max_iterations:
-            state.measure()
-            return converged
+        if state.iterations % state.block == 0 or state.iterations >= max_iterations:
+            state.error = torch.bmm(mismatch.square(), shares.mT).sqrt_()
+            converged = bool((state.error <= allowed).all())
+            if converged or state.iterations >= max_iterations:
+                break
         state.iterations += 1
-        state.move_to(torch.add(state.log_scaling, mismatch, alpha=weight))
+        state.move_to(torch.add(state.log_scaling, mismatch, alpha=1 / (1 + rate * damping)))
+    return converged

@@ -91,7 +91,7 @@ def sharded_solve():
     x, y = (torch.randn(n, 2, generator=random, dtype=torch.float64) for n in (251, 200))
     result = solve(x.requires_grad_(), y.requires_grad_(), 0.02, kernel=sharded.sharded_kernel)
     kernel = sharded.sharded_kernel(x[None], y[None])
-    held = getattr(kernel, "_local", kernel)._matrix.shape[1]
+    held = getattr(kernel, "_local", kernel)._x.shape[1]
     return torch.cat(torch.autograd.grad(result.checked_value(), (x, y))), held
 
 

@@ -109,7 +109,7 @@ def test_an_unconverged_solve_says_so(pair):
         ({"x": torch.zeros(0, 2)}, "x is empty"),
         ({"x": torch.zeros(3, 5)}, "same dim"),
         ({"x": torch.zeros(2, 3, 2), "y": torch.zeros(4, 3, 2)}, "same batch"),
-        ({"x": torch.zeros(100_001, 2)}, "up to 100,000 points"),
+        ({"x": torch.zeros(1, 2).expand(4_000_001, 2)}, "up to 4,000,000 points"),
         ({"eps": 0.0}, "eps must be a positive"),
         ({"eps": float("nan")}, "eps must be a positive"),
         ({"rho": -1.0}, "rho must be a positive"),
