@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lgan.errors import InputError
-from lgan.transport.kernels import LOG2_E, squared_norms
+from lgan.transport.protocol import LOG2_E, squared_norms
 
 # Tiles of this size fit in registers, by the compiler's reports for sm_80 and sm_90.
 OWN_POINTS, LAUNCH_OPTIONS = 64, {"num_warps": 8, "num_stages": 2}

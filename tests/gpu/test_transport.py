@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from lgan.data.distributions import Spiral
-from lgan.transport import solve
+from lgan.transport import kernels, solve
 from lgan.transport.gpu import FusedKernel
-from lgan.transport.kernels import StreamedKernel, kernel_for
+from lgan.transport.kernels import kernel_for
+from lgan.transport.streamed import StreamedKernel
 
 KERNELS = {"default": kernel_for, "streamed": StreamedKernel, "fused": FusedKernel}
 
@@ -76,6 +77,15 @@ def test_weights_warm_starts_and_potentials_stay_on_the_device(device):
 
     for found, wanted in zip(results(device), results("cpu"), strict=True):
         assert (found - wanted).norm() < 0.01 * wanted.norm()
+
+
+def test_a_problem_too_large_to_store_anneals_on_merged_points(device, monkeypatch):
+    x, y = (Spiral().sample(400, seed) for seed in (1, 2))
+    wanted = gradient(x.double(), y.double(), 0.02, tolerance=1e-4)[1]
+    monkeypatch.setattr(kernels, "SPARSE_ENTRIES", 100_000)
+    monkeypatch.setattr(kernels, "ACCELERATOR_DENSE_ENTRIES", 100_000)
+    found = gradient(x.to(device), y.to(device), 0.02)[1]
+    assert (found - wanted).norm() < 0.01 * wanted.norm()
 
 
 def test_large_fused_solves_repeat_exactly_in_linear_memory(real_device):

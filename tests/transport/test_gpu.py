@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from lgan.errors import InputError
 from lgan.transport import gpu, solve
+from lgan.transport.dense import DenseKernel
 from lgan.transport.gpu import FusedKernel
-from lgan.transport.kernels import DenseKernel
 
 DEVICE = "cuda" if torch.cuda.device_count() else "cpu"
 # Before 3.7, the interpreter fails on NumPy 2.4.
