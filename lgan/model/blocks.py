@@ -1,6 +1,7 @@
 """Joins and summarises blocks of samples as they come, so that nothing is held twice."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from lgan.encoding import Encoding, ShapedEncoding
 from lgan.errors import InputError
 
 MOST_VALUES_PER_CONDITION = 2**26
-# A layer's outputs for one slice fit in a CPU's cache, and are too small to be paged in afresh.
+# A layer's outputs for one slice fit in a CPU's cache.
 SLICE_VALUES, SMALLEST_SLICE, NARROWEST = 2**18, 1024, 64
 
 
@@ -20,6 +21,15 @@ class Prediction(NamedTuple):
 
     mean: Any
     quantiles: Any
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from giving each slice's memory back, to page it in again for the next.
+
+    It keeps up to twice the largest block that was ever freed, so this frees an untouched one.
+    """
+    torch.empty(2**24, dtype=torch.uint8, device="cpu")
 
 
 def slice_size(network: nn.Module, count: int) -> int:

@@ -13,7 +13,14 @@ from torch import Tensor, nn
 from lgan.encoding import Encoding, TableEncoding
 from lgan.errors import ExtrapolationWarning, InputError
 from lgan.latents import ConditionalParticles, Draws, Latent
-from lgan.model.blocks import checked_levels, gather, predicted_arrays, slice_size, whole_rows
+from lgan.model.blocks import (
+    checked_levels,
+    gather,
+    keep_freed_memory,
+    predicted_arrays,
+    slice_size,
+    whole_rows,
+)
 from lgan.model.parts import describe_part
 from lgan.model.storage import FORMAT, write_file
 from lgan.nets import apply_to_draws, is_image
@@ -171,6 +178,7 @@ class Model(nn.Module):
     ) -> Iterator[tuple[slice, Tensor]]:
         """Blocks (rows, draws, ...) of encoded samples, each with the conditions that it covers."""
         random = None if seed is None else random_stream(seed, 0, "sample")
+        keep_freed_memory()
         values = max(4, math.prod(self.x_encoding.shape))
         size = max(FEWEST_IN_BLOCK, BLOCK_VALUES // values)
         if y is None:
