@@ -1,7 +1,6 @@
 """Joins and summarises blocks of samples as they come, so that nothing is held twice."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,15 +20,6 @@ class Prediction(NamedTuple):
 
     mean: Any
     quantiles: Any
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Stop glibc from giving each slice's memory back, to page it in again for the next.
-
-    It keeps up to twice the largest block that was ever freed, so this frees an untouched one.
-    """
-    torch.empty(2**24, dtype=torch.uint8, device="cpu")
 
 
 def slice_size(network: nn.Module, count: int) -> int:

@@ -13,14 +13,8 @@ from torch import Tensor, nn
 from lgan.encoding import Encoding, TableEncoding
 from lgan.errors import ExtrapolationWarning, InputError
 from lgan.latents import ConditionalParticles, Draws, Latent
-from lgan.model.blocks import (
-    checked_levels,
-    gather,
-    keep_freed_memory,
-    predicted_arrays,
-    slice_size,
-    whole_rows,
-)
+from lgan.memory import keep_freed_memory
+from lgan.model.blocks import checked_levels, gather, predicted_arrays, slice_size, whole_rows
 from lgan.model.parts import describe_part
 from lgan.model.storage import FORMAT, write_file
 from lgan.nets import apply_to_draws, is_image

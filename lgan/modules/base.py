@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lgan.data import Rows
 from lgan.errors import InputError
+from lgan.memory import keep_freed_memory
 from lgan.metrics.held_out import evaluate_model
 from lgan.modules.building import LatentKind, check_choice
 from lgan.modules.descent import Descent
@@ -59,6 +60,7 @@ class BaseGAN(SavedModule):
 
     def on_train_start(self) -> None:
         self.train()
+        keep_freed_memory()
         self.descent = Descent(self.ranks)
         budget = step_budget(self.trainer)
         self.course = Course(self.plan_stages(), budget, self.hparams.settle, self.evaluate)
