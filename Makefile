@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 LOCK := requirements.lock
 LOCKED_TORCH := 2.13.0
 
-.PHONY: demo test gpu lint docs setup lock
+.PHONY: demo test gpu bench lint docs setup lock
 
 demo: $(INSTALLED)
 	$(BIN)/lgan fit --config spiral
@@ -22,6 +22,9 @@ gpu: $(INSTALLED)
 		tests/transport/test_gpu.py; tests=$$?; \
 	$(if $(TINY),TRITON_INTERPRET=1) $(BIN)/python benchmarks/gpu.py --device $(DEVICE) \
 		--seconds $$((end - $$(date +%s))) $(if $(TINY),--sizes 40 --steps 6) && exit $$tests
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/speed.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

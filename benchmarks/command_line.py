@@ -1,7 +1,5 @@
 """Whole `lgan` processes, with no options: time, peak memory, and the quality of what they fit."""
 
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -9,25 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from common import Results, exact_w2, parser, timed
+from common import Results, exact_w2, parser, python_process
 
 import lgan
 from lgan.data.distributions import Spiral
 from lgan.metrics.neighbours import closeness_to_train, copy_rate
 from lgan.tables import read_table
 
-# A child's peak memory starts at its parent's size, so a small process stands between them.
-PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-
 
 def command(*arguments: object) -> dict[str, float]:
-    line = [sys.executable, "-m", "lgan", *map(str, arguments)]
-    printed, seconds = timed(lambda: subprocess.check_output([sys.executable, "-c", PEAK, *line]))
-    return {"seconds": seconds, "peak MB": int(printed) / 1024}
+    return python_process("-m", "lgan", *arguments)
 
 
 def spiral(folder: Path) -> dict[str, float]:

@@ -3,6 +3,8 @@
 import argparse
 import json
 import platform
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +12,14 @@ from typing import Any
 
 import numpy as np
 import torch
+
+# A child's peak memory starts at its parent's size, so a small process stands between them.
+TIMER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 
 
 def parser(description: str | None, data: bool = True) -> argparse.ArgumentParser:
@@ -78,6 +88,13 @@ def typical_time(function: Callable[[], Any], seconds: float = 0.5) -> float:
     while len(times) < 3 or sum(times) < seconds:
         times.append(timed(function)[1])
     return float(np.median(times))
+
+
+def python_process(*arguments: object) -> dict[str, float]:
+    """The time and peak memory of a whole Python process."""
+    line = [sys.executable, "-c", TIMER, sys.executable, *map(str, arguments)]
+    seconds, peak = map(float, subprocess.check_output(line).split())
+    return {"seconds": seconds, "peak MB": peak}
 
 
 def exact_w2(x: Any, y: Any) -> float:
