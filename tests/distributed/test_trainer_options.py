@@ -96,7 +96,7 @@ def test_a_fit_that_is_cut_short_gives_the_saved_model_and_resumes_exactly(by, t
 def test_a_fit_that_is_cut_short_is_calibrated(name, step, by, tmp_path, monkeypatch):
     # Sure of a gain, calibration changes the spread whatever these few rows show.
     monkeypatch.setattr("lgan.latents.calibration.LEAST_GAIN", -math.inf)
-    monkeypatch.setattr("lgan.modules.conditional.errors_worse", lambda *_: -math.inf)
+    monkeypatch.setattr("lgan.modules.spread.errors_worse", lambda *_: -math.inf)
     stopped = []
 
     def stop(module):
