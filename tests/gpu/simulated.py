@@ -3,19 +3,13 @@
 Importing this registers the device for the rest of the process, through torch's private API.
 """
 
-import sys
-import traceback
-from collections import Counter
 from functools import partial
-from pathlib import Path
 
 import torch
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.utils import backend_registration
 from torch.utils._pytree import tree_leaves, tree_map
-
-import lgan
 
 aten = torch.ops.aten
 FACTORIES = ("empty.memory_format", "empty_strided", "arange", "arange.start", "arange.start_step")
@@ -24,9 +18,6 @@ COPIES = (aten.copy_, aten._to_copy)
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 TAKE_CPU_SCALARS = (aten.fill_, aten.masked_fill_, aten._fused_adamw_)
 PRODUCTS = (aten.mm, aten.bmm, aten.mv, aten.dot, aten.addmm, aten.baddbmm)
-READS = (aten._local_scalar_dense, aten.equal, aten._linalg_check_errors)
-waits = Counter()
-"""By line of lgan, how often CUDA would have made the host wait for the device."""
 
 
 class Backend(backend_registration._DummyBackendModule):
@@ -49,12 +40,16 @@ class Simulated(torch.Tensor):
 
     def __new__(cls, values):
         layout = values.shape, values.stride(), values.storage_offset()
-        self = cls._make_wrapper_subclass(cls, *layout, dtype=values.dtype, device=DEVICE)
+        with torch.inference_mode(values.is_inference()):  # A view keeps the kind of its base.
+            self = cls._make_wrapper_subclass(cls, *layout, dtype=values.dtype, device=DEVICE)
         self.on_cpu = values
         return self
 
     @classmethod
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        # Inference mode skips the layer that breaks composite operators into their parts.
+        if torch.is_inference_mode_enabled() and op._can_decompose():
+            return op.decompose(*args, **(kwargs or {}))
         return run(op, *args, **(kwargs or {}))
 
     def tolist(self):
@@ -84,26 +79,10 @@ def check(op, args, kwargs, tensors):
             raise RuntimeError(f"{op} got tensors on both the CPU and the device")
 
 
-def would_wait(op, args, kwargs, tensors, target):
-    name = op.overloadpacket
-    if name in COPIES:
-        crosses = any(t.device.type != target.type for t in tensors)
-        return crosses and not (kwargs.get("non_blocking") or args[2:] == (True,))
-    if name in INDEXING:
-        return any(i is not None and (i.is_cpu or i.dtype == torch.bool) for i in args[1])
-    return name in READS or torch.Tag.dynamic_output_shape in op.tags
-
-
 def run(op, *args, **kwargs):
     tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
     check(op, args, kwargs, tensors)
     target = args[0].device if op is aten.copy_.default else kwargs.get("device") or DEVICE
-    if would_wait(op, args, kwargs, tensors, target):
-        folder = str(Path(lgan.__file__).parent)
-        for frame, line in traceback.walk_stack(sys._getframe()):
-            if (file := frame.f_code.co_filename).startswith(folder):
-                waits[f"lgan{file.removeprefix(folder)}:{line} {op.overloadpacket.__name__}"] += 1
-                break
     if "device" in kwargs:
         kwargs["device"] = torch.device("cpu")
     args, kwargs = tree_map(lambda t: getattr(t, "on_cpu", t), (args, kwargs))
