@@ -56,6 +56,14 @@ def _polynomial_exp2(exponent: Any) -> Any:
     return power
 
 
+@inlined
+def _aligned_zeros(count: int, width: int, like: Array) -> Array:
+    """Its rows start on cache lines. A load that straddles two takes twice as long."""
+    memory = np.zeros(count * width + LANES, like.dtype)
+    skip = -np.int64(memory.ctypes.data) % 64 // memory.itemsize
+    return memory[skip : skip + count * width].reshape(count, width)
+
+
 @vectorised
 def _gather(matrix: Matrix, block: int, vectors: Array) -> tuple[Array, Array, Array]:
     """The block's columns, and two factors whose product gives its exponents.
@@ -65,7 +73,7 @@ def _gather(matrix: Matrix, block: int, vectors: Array) -> tuple[Array, Array, A
     tree, y, blocks, offsets, shifts, sharpness = matrix
     box, anchor, dim = blocks.boxes[block], blocks.anchors[block], y.shape[1]
     columns = blocks.columns[blocks.starts[block] : blocks.stops[block]]
-    terms = np.zeros((dim + 1 + len(vectors), -(-len(columns) // LANES) * LANES), vectors.dtype)
+    terms = _aligned_zeros(dim + 1 + len(vectors), -(-len(columns) // LANES) * LANES, vectors)
     for index in range(terms.shape[1]):
         j = columns[min(index, len(columns) - 1)]
         constant = offsets[j] - offsets[anchor]
@@ -89,13 +97,18 @@ def _gather(matrix: Matrix, block: int, vectors: Array) -> tuple[Array, Array, A
 
 
 @inlined
+def _exponent(row: tuple[float, ...], terms: Array, constant: int, j: int) -> float:
+    """What the first three coordinates give."""
+    linear = row[0] * terms[0, j] + row[1] * terms[1, j] + row[2] * terms[2, j]
+    return terms[constant, j] + row[3] + linear
+
+
+@inlined
 def _exponents(rows: Array, i: int, terms: Array, out: Array) -> None:
     dim = rows.shape[1] - 1
-    first, second, third, constant = rows[i, 0], rows[i, 1], rows[i, 2], rows[i, dim]
+    row = rows[i, 0], rows[i, 1], rows[i, 2], rows[i, dim]
     for j in range(len(out)):
-        out[j] = (
-            terms[dim, j] + constant + first * terms[0, j] + second * terms[1, j]
-        ) + third * terms[2, j]
+        out[j] = _exponent(row, terms, dim, j)
     for k in range(3, dim):
         coordinate = rows[i, k]
         for j in range(len(out)):
@@ -105,11 +118,17 @@ def _exponents(rows: Array, i: int, terms: Array, out: Array) -> None:
 @inlined
 def _entries(rows: Array, i: int, terms: Array, out: Array) -> float:
     """Fill `out` with row i of the block. Returns its product with the first vector."""
+    total, dim = out.dtype.type(0), rows.shape[1] - 1
+    if dim == 3:
+        row = rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3]
+        for j in range(len(out)):
+            out[j] = _exp2(_exponent(row, terms, 3, j))
+            total += out[j] * terms[4, j]
+        return total
     _exponents(rows, i, terms, out)
-    total, vector = out.dtype.type(0), rows.shape[1]
     for j in range(len(out)):
         out[j] = _exp2(out[j])
-        total += out[j] * terms[vector, j]
+        total += out[j] * terms[dim + 1, j]
     return total
 
 
@@ -128,16 +147,19 @@ def prune(matrix: Matrix, first: int, last: int, depths: Array, maxima: Array) -
     tree, y, blocks, offsets, _, sharpness = matrix
     for block in range(first, last):
         columns, rows, terms = _gather(matrix, block, depths)
-        exponents, closest = np.empty_like(terms[0]), np.full_like(terms[0], -1e30)
+        scratch = _aligned_zeros(2, terms.shape[1], terms)
+        exponents, closest = scratch[0], scratch[1]
+        closest[:] = -1e30
         anchor, start = blocks.anchors[block], tree.starts[blocks.boxes[block]]
         rows[:, -1] = 0
         for i in range(len(rows)):
             _exponents(rows, i, terms, exponents)
-            # The anchor's exponent is now 0. Floats above 0 are in the order of their bits.
-            bits = np.int32(0)
+            # The anchor's exponent is now 0. Floats above 0 are in the order of their bits, and
+            # only a maximum of integers vectorises.
+            bits = 0
             for j in range(len(exponents)):
-                bits = np.int32(max(bits, np.float32(exponents[j]).view(np.int32)))
-            lead = np.int32(bits).view(np.float32)
+                bits = max(bits, np.float64(exponents[j]).view(np.int64))
+            lead = exponents.dtype.type(np.int64(bits).view(np.float64))
             for j in range(len(exponents)):
                 closest[j] = max(closest[j], exponents[j] - lead)
             maxima[start + i] = offsets[anchor] + lead
@@ -170,8 +192,8 @@ def products(
     lightest = math.sqrt(np.finfo(vectors.dtype).tiny)
     for block in range(first, last):
         columns, rows, terms = _gather(matrix, block, vectors)
-        entries = np.empty_like(terms[0])
-        sums = np.zeros((len(column_sums), len(entries)), vectors.dtype)
+        sums = _aligned_zeros(len(column_sums) + 1, terms.shape[1], terms)
+        entries = sums[-1]
         start = matrix.rows.starts[matrix.blocks.boxes[block]]
         for i in range(len(rows)):
             total = _entries(rows, i, terms, entries)

@@ -26,10 +26,14 @@ class DenseKernel:
         # BLAS gives a thin product one thread on some CPUs, but shares out a batch of them.
         worthwhile = x.is_cpu and len(x) == 1 and x.shape[1] * y.shape[1] >= 2**19
         self._bands = math.gcd(x.shape[1], torch.get_num_threads()) if worthwhile else 1
+        # A small, tall matrix is stored by columns, where its operations vectorise better.
+        self._thin = not worthwhile and x.shape[1] > 2 * y.shape[1] and y.shape[2] <= CHEAP_DIM
 
     def absorb(self, offset: Tensor, eps: float) -> Tensor:
         terms = tiles.column_terms(self._y, offset, eps)
-        if not len(self._matrix):
+        if self._thin:
+            self._matrix = torch.bmm(terms, self._x.mT).mT
+        elif not len(self._matrix):
             self._matrix = tiles.inner_products(self._x, terms)
         elif self._y.shape[-1] <= CHEAP_DIM:
             torch.bmm(self._x, terms.mT, out=self._matrix)

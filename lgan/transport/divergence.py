@@ -19,7 +19,7 @@ MAX_ITERATIONS = 500
 FLOAT32_SHARPNESS = 1e5
 # Below this share of the squared radius, a result is mostly rounding.
 RESOLUTION = {torch.float32: 5e-5, torch.float64: 1e-13}
-# A truncated kernel takes the large terms out of its exponents in float64, and so sees less.
+# A truncated kernel takes the large terms out of its exponents in float64, and so resolves more.
 SPARSE_RESOLUTION = 0.04
 
 
@@ -168,7 +168,9 @@ def _solve_precisely(
     norms = offsets.square().sum(-1)
     if 1e-20 < settings.eps < 1e20 and float(norms.amax()) < FLOAT32_SHARPNESS * settings.eps:
         result = solve_terms(first, second, start)
-        least = result._settings.resolution * (norms.mean(1) + settings.eps)
+        least = (
+            result._settings.resolution * norms.mean(1) + RESOLUTION[torch.float32] * settings.eps
+        )
         if result.converged and bool((result.value.flatten() >= least).all()):
             return result
         start = result if result.converged else start
@@ -200,7 +202,7 @@ def solve(
         b: Weights of y, (..., m).
         debias: Give S_eps = OT_eps(x, y) - OT_eps(x, x) / 2 - OT_eps(y, y) / 2, not OT_eps.
         rho: For unbalanced transport, the weight of the KL penalty on each marginal.
-        tolerance: The relative error allowed in the gradient. The value is more accurate.
+        tolerance: The relative error allowed in the value and in the gradient.
         max_iterations: The most steps to take.
         warm_start: An earlier result. Its potentials start this solve. It is the `cache` too.
         cache: An earlier result, whose OT_eps(y, y) is reused if y, b and eps are the same.
@@ -217,7 +219,8 @@ def solve(
     needed = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
     wanted = needed[0] or needed[1], needed[2] or needed[3]
 
-    with exact_arithmetic(source.points.device):
+    # Inference mode makes each of the many small operations a fifth quicker.
+    with exact_arithmetic(source.points.device), torch.inference_mode():
         result = _solve_precisely(
             source,
             target,
@@ -233,8 +236,7 @@ def solve(
         ]
         # The dual is a lower bound, so it can fall a rounding error below zero.
         value = result.value.clamp(min=0).to(source.points.dtype)
-    if any(needed):
-        value = _KnownGradient.apply(value, gradients, *inputs)
+    value = _KnownGradient.apply(value, gradients, *inputs) if any(needed) else value.clone()
     return replace(result, value=value.reshape(batch))
 
 

@@ -59,20 +59,24 @@ class Newton:
     def step(self, forcing: float) -> None:
         """Take a step, solved to a relative residual of `forcing` and damped by the error."""
         state = self._state
+        if not self.direct:
+            step = self._conjugate_gradients(*self._hessian(), forcing)
+        else:
+            diagonal, row_scale = self._hessian()
+            scale = diagonal.rsqrt()
+            weights = state.v * scale
+            hessian = state.kernel.gram(row_scale, None).mul_(weights).mul_(-weights.mT)
+            hessian.diagonal(dim1=1, dim2=2).add_(1)
+            step = _solved(_cholesky(hessian), state.residual * scale) * scale
+        step = step.nan_to_num_(0, 0, 0)
+        self._search_line(step * (LONGEST_STEP / step.abs().amax(-1, keepdim=True)).clamp_(max=1))
+
+    def _hessian(self) -> tuple[Tensor, Tensor]:
+        state = self._state
         # With this ridge, a cluster that is cut off from the rest takes the longest step.
         diagonal = torch.add(state.column_mass, state.residual.abs(), alpha=1 / LONGEST_STEP)
         diagonal.addcmul_(state.spread, state.softness + DAMPING * state.error)
-        row_scale = state.u / (state.row_mass * (1 + state.softness)).sqrt()
-        if self.direct:
-            root = diagonal.rsqrt()
-            weights = state.v * root
-            hessian = state.kernel.gram(row_scale, None).mul_(weights).mul_(-weights.mT)
-            hessian.diagonal(dim1=1, dim2=2).add_(1)
-            step = _solved(_cholesky(hessian), state.residual * root) * root
-        else:
-            step = self._conjugate_gradients(diagonal, row_scale, forcing)
-        step = step.nan_to_num_(0, 0, 0)
-        self._search_line(step * (LONGEST_STEP / step.abs().amax(-1, keepdim=True)).clamp_(max=1))
+        return diagonal, state.u / (state.row_mass * (1 + state.softness)).sqrt()
 
     def _search_line(self, step: Tensor) -> None:
         """Shorten the step until the objective rises."""
@@ -146,7 +150,7 @@ def _cholesky(hessian: Tensor) -> Tensor:
     ridge = 8 * torch.finfo(hessian.dtype).eps
     for _ in range(16):
         hessian.diagonal(dim1=1, dim2=2).add_(ridge)
-        factor, failed = torch.linalg.cholesky_ex(hessian)
+        factor, failed = torch.linalg.cholesky_ex(hessian, upper=True)
         if not failed.any():
             break
         ridge *= 10
@@ -155,5 +159,5 @@ def _cholesky(hessian: Tensor) -> Tensor:
 
 def _solved(factor: Tensor, vector: Tensor) -> Tensor:
     # Unlike cholesky_solve, these neither copy the factor nor read a status back to the host.
-    half = torch.linalg.solve_triangular(factor, vector.mT, upper=False)
-    return torch.linalg.solve_triangular(factor.mT, half, upper=True).mT
+    half = torch.linalg.solve_triangular(factor.mT, vector.mT, upper=False)
+    return torch.linalg.solve_triangular(factor, half, upper=True).mT

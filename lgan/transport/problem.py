@@ -22,7 +22,7 @@ class Settings:
     max_iterations: int
     kernel: KernelFactory
     resolution: float = 0.0
-    """The least value that can be told from rounding, as a share of the squared radius plus eps."""
+    """The least value that can be told from rounding, as a share of the squared radius."""
 
 
 @dataclass(frozen=True)
@@ -144,13 +144,13 @@ def solve_pair(
 
     x_norms, y_norms = squared_norms(x.points), squared_norms(y.points)
     reach = torch.maximum(x_norms.amax(-1, True), y_norms.amax(-1, True)).clamp(min=eps)
-    # Misplaced mass can end up on one point, and move its target across the whole cloud.
-    leverage = reach * (x.points.shape[1] / 4)
     excess_offset = _separation((x, y), origins[0] - origins[1]) - baseline
 
     def allowed() -> Tensor:
-        excess = torch.minimum((state.value() + excess_offset).clamp_(min=0) / x.mass, reach)
-        return (excess / leverage).sqrt_().mul_(settings.tolerance)
+        share = ((state.value() + excess_offset) / (x.mass * reach)).clamp_(0, 1)
+        # Misplaced mass may have to cross the whole cloud. That changes the value by its share,
+        # and the gradient by most if it all ends up on one point.
+        return share.minimum((share * (4 / x.points.shape[1])).sqrt_()).mul_(settings.tolerance)
 
     start = None
     if warm_start is not None:

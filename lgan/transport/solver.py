@@ -19,9 +19,12 @@ from lgan.transport.levels import Levels
 from lgan.transport.newton import FIRST_BUMPS, Newton
 from lgan.transport.protocol import dot, squared_norms
 
-ANNEALING_FACTOR = 3.0
-# The marginal error at which an annealing stage is good enough to start the next.
-STAGE_ERROR = 0.01
+ANNEALING_FACTOR = 4.0
+# The marginal error at which an annealing stage is good enough to start the next, and the most
+# that any solve ends with.
+STAGE_ERROR, LOOSEST = 0.02, 0.01
+# The most that a scaling step is lengthened.
+LONGEST_SCALING = 2.5
 # Scaling steps go on while each leaves at most this share of the error.
 QUICK_RATE = 0.7
 # They also go on if so few more will finish the job, which is what a Newton step costs,
@@ -67,12 +70,13 @@ def _solve_stage(
     newton.forget()
     previous, slow, steps = math.inf, False, 1
     milestone, rounds_left = math.inf, patience
+    last: tuple[Tensor, Tensor] | None = None
     while True:
         worst = float(state.measure().amax())
-        if worst > STAGE_ERROR:
-            excess = math.inf
+        if allowed is None:
+            excess = 0.0 if worst <= STAGE_ERROR else math.inf
         else:
-            excess = 0.0 if allowed is None else _excess(state, newton, allowed())
+            excess = _excess(state, newton, allowed()) if worst <= LOOSEST else math.inf
         if excess <= 1:
             return True
         if worst < milestone / 2:
@@ -84,14 +88,28 @@ def _solve_stage(
             slow, rounds_left = True, patience
         previous, steps = worst, 1 if slow else min(state.block, limit - state.iterations)
         state.iterations, rounds_left = state.iterations + steps, rounds_left - 1
-        for step in range(steps):
-            state.advance(
-                (state.target / state.column_mass).log_() / (1 + state.softness), not step
-            )
-            if slow or step < steps - 1:
-                state.measure()
         if slow:
+            state.advance(_scaling_step(state))
+            state.measure()
             newton.step(min(FORCING, max(0.5 / excess, math.sqrt(worst))))
+            continue
+        for index in range(steps):
+            if index:
+                state.measure()
+            plain = step = _scaling_step(state)
+            if last is not None:
+                # Barzilai and Borwein's length, from how little the last step changed the next.
+                change = last[0] - plain
+                weighted = change * state.target
+                length = dot(last[1], weighted) / dot(change, weighted)
+                step = plain * length.nan_to_num_(1).clamp_(1, LONGEST_SCALING)
+            last = plain, step
+            state.advance(step, may_read=not index)
+
+
+def _scaling_step(state: DualIterate) -> Tensor:
+    step = (state.target / state.column_mass).log_()
+    return step / (1 + state.softness) if state.softness else step
 
 
 class _Stage(NamedTuple):
@@ -164,7 +182,9 @@ def solve_dual(
         close = float(state.measure().amax()) < WARM_ERROR
         if close and _solve_stage(state, newton, allowed, max_iterations, PATIENCE):
             return True
-    stages = max(0, round(math.log(max(easy_eps, eps) / eps, ANNEALING_FACTOR)))
+    stages = round(math.log(max(easy_eps, eps) / eps, ANNEALING_FACTOR))
+    # On few columns, one more stage at the top costs less than the Newton steps that it saves.
+    stages += bool(stages and newton.direct)
     # Stages on merged points cost little, so they leave less than one point's mass astray.
     one_point = state.a.new_full((), 1 / state.a.shape[2])
     _anneal(

@@ -142,23 +142,26 @@ def _survivors(
     A row x scores column j as heights[j] - |x - y_j|^2. Its lead over the column that is best at
     the centre is linear in x, so the box's corners bound it.
     """
+    # The first three coordinates are written out, which is much quicker.
+    c0, c1, c2, r0, r1, r2 = centre[0], centre[1], centre[2], radius[0], radius[1], radius[2]
     scores, best, anchor = np.empty(len(columns)), -1e300, columns[0]
     for index in range(len(columns)):
         j = columns[index]
-        score = heights[j]
-        for k in range(len(centre)):
+        score = heights[j] - (c0 - y[j, 0]) ** 2 - (c1 - y[j, 1]) ** 2 - (c2 - y[j, 2]) ** 2
+        for k in range(3, len(centre)):
             score -= (centre[k] - y[j, k]) ** 2
         scores[index] = score
         if score > best:
             best, anchor = score, j
     kept, count = np.empty_like(columns), 0
+    a0, a1, a2 = y[anchor, 0], y[anchor, 1], y[anchor, 2]
     for index in range(len(columns)):
         j = columns[index]
-        lead = scores[index] - best + depths[j]
-        for k in range(len(centre)):
-            lead += 2 * radius[k] * abs(y[j, k] - y[anchor, k])
+        swing = r0 * abs(y[j, 0] - a0) + r1 * abs(y[j, 1] - a1) + r2 * abs(y[j, 2] - a2)
+        for k in range(3, len(centre)):
+            swing += radius[k] * abs(y[j, k] - y[anchor, k])
         kept[count] = j
-        count += (lead >= 0) | (j == anchor)
+        count += scores[index] - best + 2 * swing + depths[j] >= 0
     return kept[:count], anchor
 
 
