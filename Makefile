@@ -56,5 +56,5 @@ lock: | $(BIN)/python
 	echo 'torch==$(LOCKED_TORCH)' | $(BIN)/uv pip compile pyproject.toml --extra dev --constraints - \
 		--universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' \
 		--quiet --output-file $(LOCK)
-	grep -Ev '^(nvidia-|cuda-|triton==)' $(LOCK) > $(LOCK).new
+	grep -Ev '^(nvidia-|cuda-)' $(LOCK) > $(LOCK).new
 	mv $(LOCK).new $(LOCK)

@@ -1,10 +1,9 @@
-"""A new conditional task: infer a location from an unordered set of ten noisy observations."""
+"""A simulator with repeated observations: infer a location from ten noisy, unordered readings."""
 
 import torch
-from torch import nn
 
 import lgan
-from lgan.nets import mlp
+from lgan.nets import SetEncoder
 
 
 def simulate(n):
@@ -12,18 +11,9 @@ def simulate(n):
     return location, location[:, None] + torch.randn(n, 10, 2)
 
 
-class SetEncoder(nn.Module):
-    def __init__(self, size):
-        super().__init__()
-        self.each = mlp(size, 16, [32])
-
-    def forward(self, observations):
-        return self.each(observations).mean(1)
-
-
 class SetTask(lgan.KernelScoreGAN):
     def build_condition_encoder(self):
-        return SetEncoder(self.y_shape[-1])
+        return SetEncoder(self.y_shape)
 
 
 if __name__ == "__main__":

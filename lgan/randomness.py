@@ -5,6 +5,8 @@ same run on any number of processes.
 """
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -18,3 +20,13 @@ def stream_seed(seed: int, step: int, stream: str) -> int:
 def random_stream(seed: int, step: int, stream: str) -> torch.Generator:
     """A CPU generator, so that a run draws the same numbers on every kind of device."""
     return torch.Generator().manual_seed(stream_seed(seed, step, stream))
+
+
+@contextmanager
+def seeded_globally(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch's global generators on the CPU and this device, and put them back afterwards."""
+    on_cpu = device.type == "cpu"
+    with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
+        # torch.manual_seed visits every kind of device, which is slow for a call at each step.
+        (torch.default_generator if on_cpu else torch).manual_seed(seed)
+        yield

@@ -23,6 +23,7 @@ from lgan.errors import InputError
 
 Values = TypeVar("Values", Tensor, np.ndarray)
 UNBOUNDED = (-math.inf, math.inf)
+LEAK = 0.02
 
 
 def as_real(values: Values) -> Values:
@@ -153,8 +154,13 @@ class ImageEncoding(ShapedEncoding):
         if not self._is_bounded:
             return encoded
         low, high = self.encoded_bounds.to(encoded)
-        # With its true gradient: one that only led clamped pixels back would bias the spread.
-        return encoded.clamp(low, high)
+        clamped = encoded.clamp(low, high)
+        if not encoded.requires_grad:
+            return clamped
+        # A little gradient passes the bounds, or a generator that went all black would stay so. It
+        # passes both ways: one that only led pixels back inside would bias the spread.
+        excess = encoded - clamped
+        return clamped.add(excess - excess.detach(), alpha=LEAK)
 
     def decode(self, encoded: Tensor) -> Tensor:
         values = self.to_units(encoded.to(self._decoded_dtype)).clamp(self.low, self.high)

@@ -1,9 +1,7 @@
 """Exports a model as a `torch.export` program, which samples without lgan."""
 
 import copy
-import io
 import json
-import os
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,11 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lgan.encoding import ArrayEncoding, Encoding, TableEncoding
+from lgan.atomic import replacing
+from lgan.encoding import Encoding, ImageEncoding, ShapedEncoding, TableEncoding
 from lgan.encoding.column import Column
 from lgan.errors import InputError
 from lgan.model.columns import decoded_columns
 from lgan.model.sampler import Model
+from lgan.operators import InverseProblem
+from lgan.operators.callables import LinearCallable
 
 COLUMNS_FILE = "columns.json"
 # Tracing takes sizes of 0 and 1, and sizes that happen to be equal, for fixed facts.
@@ -31,6 +32,12 @@ def export(model: Model, path: str | PathLike[str]) -> None:
     """
     if Path(path).suffix != ".pt2":
         raise InputError(f"{path}: the name must end in .pt2, as torch.export.load expects.")
+    problem = model.condition_encoder
+    if isinstance(problem, InverseProblem) and isinstance(problem.linear, LinearCallable):
+        raise InputError(
+            "This model inverts your operator by autograd, which a program can't do. Subclass "
+            "lgan.operators.Operator with a back_project of your own, or use model.save."
+        )
     program, any_size = _Program(model), torch.export.Dim.DYNAMIC
     given = program.model.y_encoding
     example: tuple[Any, ...] = (EXAMPLE_DRAWS,)
@@ -41,22 +48,19 @@ def export(model: Model, path: str | PathLike[str]) -> None:
     sizes = (any_size, {0: any_size})[: len(example)]
     exported = torch.export.export(program, example, dynamic_shapes=sizes)
     columns = {"samples": _describe(model.x_encoding), "given": given and _describe(given)}
-    file, partial = io.BytesIO(), Path(f"{path}.partial")
-    torch.export.save(exported, file, extra_files={COLUMNS_FILE: json.dumps(columns)})
-    try:
-        partial.write_bytes(file.getbuffer())
-        os.replace(partial, path)
-    except OSError as error:
-        raise InputError(f"{path} can't be written: {error.strerror}.") from None
+    with replacing(path) as file:
+        torch.export.save(exported, file, extra_files={COLUMNS_FILE: json.dumps(columns)})
 
 
 class _Program(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        # The consistency step is a method of the training module, which is not to be copied.
-        self.model = copy.deepcopy(model, {id(model.consistency): model.consistency})
+        # A hook's consistency step is a method of the training module, which is not to be copied.
+        step = model.consistency
+        is_hook = getattr(step, "__self__", None) is not model.condition_encoder
+        self.model = copy.deepcopy(model, {id(step): step} if is_hook else {})
         self.model.cpu().eval().requires_grad_(False)
-        if isinstance(self.model.x_encoding, ArrayEncoding):
+        if isinstance(self.model.x_encoding, ShapedEncoding):
             self.model.x_encoding.is_tensor = True
 
     def forward(self, n: int, given: Tensor | None = None) -> Tensor:
@@ -69,7 +73,7 @@ class _Program(nn.Module):
             draws = model.latent.draw(given.shape[0], count)
             encoded = model(draws, self._encode(given).to(draws.normals))
         decoded = encoding.decode(encoded)
-        samples = encoding.present(decoded) if isinstance(encoding, ArrayEncoding) else decoded
+        samples = encoding.present(decoded) if isinstance(encoding, ShapedEncoding) else decoded
         # Tracing assumes nothing about a size that depends on a tensor's values, as this one does.
         return samples.index_select(int(given is not None), torch.arange(count).nonzero()[:, 0])
 
@@ -77,7 +81,11 @@ class _Program(nn.Module):
         encoding = self.model.y_encoding
         assert encoding is not None
         # A sum takes any numeric type, where a traced cast accepts only that of its example.
-        rows = (given + torch.zeros(1, dtype=torch.float64)).reshape(-1, len(encoding.names))
+        rows = given + torch.zeros(1, dtype=torch.float64)
+        if isinstance(encoding, ImageEncoding):
+            torch._assert_async(rows.isfinite().all(), "A condition is not finite.")
+            return encoding.encode_read(rows)
+        rows = rows.reshape(-1, len(encoding.names))
         columns = decoded_columns(encoding)
         counts = rows.new_tensor([len(column.levels) for column in columns])
         optional = torch.tensor([column.missing_share > 0 for column in columns])
@@ -87,18 +95,19 @@ class _Program(nn.Module):
             valid.all(),
             f"A condition is not finite, or is not a category's code: see {COLUMNS_FILE}.",
         )
-        is_array = isinstance(encoding, ArrayEncoding)
+        is_array = isinstance(encoding, ShapedEncoding)
         return encoding.encode_read(rows.unflatten(1, encoding.shape) if is_array else rows)
 
 
 def _row_shape(encoding: Encoding) -> tuple[int, ...]:
     if isinstance(encoding, TableEncoding):
         return (len(encoding.names),)
-    return encoding.row_shape if isinstance(encoding, ArrayEncoding) else ()
+    return encoding.row_shape if isinstance(encoding, ShapedEncoding) else ()
 
 
 def _describe(encoding: Encoding) -> dict[str, Any]:
-    columns = [_describe_column(column) for column in decoded_columns(encoding)]
+    named = [] if isinstance(encoding, ImageEncoding) else decoded_columns(encoding)
+    columns = [_describe_column(column) for column in named]
     return {"shape": _row_shape(encoding), "columns": columns}
 
 

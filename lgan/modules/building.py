@@ -1,8 +1,7 @@
 """The first layer of every module: its networks, built from the data, and its random streams."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self, get_args
 
@@ -20,7 +19,7 @@ from lgan.model import Model
 from lgan.model.parts import restore_part
 from lgan.modules.descent import LeanAdamW, Ranks
 from lgan.modules.particle_plan import DATA_START_RATE, RANDOM_START_RATE, ParticlePlan
-from lgan.randomness import random_stream, stream_seed
+from lgan.randomness import random_stream, seeded_globally, stream_seed
 
 LatentKind = Literal["gaussian", "uniform"]
 MOST_HELD_OUT = 2_000
@@ -42,6 +41,7 @@ class Group(NamedTuple):
     parameters: list[nn.Parameter]
     rate: float
     weight_decay: float = 0.0
+    optimizer: type[LeanAdamW] = LeanAdamW
 
 
 def check_choice(name: str, value: object, choices: Any) -> None:
@@ -229,7 +229,7 @@ class BuiltModule(LightningModule):
                     f"{type(self).__name__}'s {name} would never train. Put it in a network that "
                     "a build_ hook returns, or freeze it with requires_grad_(False)."
                 )
-        for name, (parameters, rate, decay) in groups.items():
+        for name, (parameters, rate, decay, kind) in groups.items():
             if not parameters:
                 continue
             plain = (
@@ -238,9 +238,7 @@ class BuiltModule(LightningModule):
             self._optimizers[name] = (
                 torch.optim.SGD(parameters, rate)
                 if plain
-                else LeanAdamW(
-                    parameters, rate, self.adam_betas, weight_decay=decay, fused=True
-                )
+                else kind(parameters, rate, self.adam_betas, weight_decay=decay, fused=True)
             )
             self._rates[name] = rate
         return list(self._optimizers.values())
@@ -251,15 +249,9 @@ class BuiltModule(LightningModule):
         """The generator of a named stream, at the current step by default. All ranks agree."""
         return random_stream(self.hparams.seed, self.global_step if step is None else step, stream)
 
-    @contextmanager
-    def seeded(self, stream: str, step: int = 0) -> Iterator[None]:
+    def seeded(self, stream: str, step: int = 0) -> AbstractContextManager[None]:
         """Seed the global generators for a while: torch's layers and dropout draw from them."""
-        seed, device = stream_seed(self.hparams.seed, step, stream), self.device
-        on_cpu = device.type == "cpu"
-        with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
-            # torch.manual_seed visits every kind of device, which is slow for a call at each step.
-            (torch.default_generator if on_cpu else torch).manual_seed(seed)
-            yield
+        return seeded_globally(stream_seed(self.hparams.seed, step, stream), self.device)
 
     def own_draws(self, rows: int, count: int, stream: str) -> Draws:
         """This rank's share of the latent's draws for a global batch of `rows`."""

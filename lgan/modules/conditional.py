@@ -65,6 +65,8 @@ class ConditionalGAN(BaseGAN):
     def build_generator(self) -> nn.Module:
         """A network from z (rows, latent_dim) and y's features to x (rows, *x_shape)."""
         if self.makes_images:
+            if self.hparams.depth is not None:
+                raise InputError("A U-Net's depth follows from the images' size. Set only width.")
             return UNetGenerator(self.latent_dim, self.x_shape, self.feature_shape, self.width)
         # After particles that depend on y, the generator has only their shapes left to refine.
         depth = self.hparams.depth or (2 if self.facts["from_data"] else 3)
@@ -90,13 +92,13 @@ class ConditionalGAN(BaseGAN):
 
     @property
     def width(self) -> int:
-        default = 24 if self.makes_images else 64 if math.prod(self.x_shape) <= 16 else 256
+        default = 16 if self.makes_images else 64 if math.prod(self.x_shape) <= 16 else 256
         return self.hparams.width or default
 
     @property
     def batch_size(self) -> int:
         """Rows in an update, over all processes."""
-        default = image_batch_size(self.x_shape, 32) if self.makes_images else 256
+        default = image_batch_size(self.x_shape, 48) if self.makes_images else 256
         return self.hparams.batch_size or default
 
     def build_model(self, latent: Latent, x: Encoding, y: Encoding | None) -> Model:

@@ -19,4 +19,4 @@ def image_batch_size(shape: Sequence[int], most: int) -> int:
 
 def image_steps(rows: int) -> int:
     """The most steps of a stage. More images can teach more before they are memorised."""
-    return int(min(max(60 * math.sqrt(rows), 1_000), 20_000))
+    return int(min(max(35 * math.sqrt(rows), 600), 20_000))

@@ -1,6 +1,7 @@
 """A Sinkhorn GAN for images, with or without class labels."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -10,23 +11,26 @@ from torch.nn import functional
 from lgan.data import Rows
 from lgan.encoding import Encoding
 from lgan.errors import InputError
-from lgan.latents import Draws, Latent, Particles
+from lgan.latents import Latent, Particles
 from lgan.model import Model
 from lgan.modules.base import BaseGAN
 from lgan.modules.building import Group, LatentKind, check_choice
 from lgan.modules.image_sizes import image_batch_size, image_steps, rows_within
 from lgan.modules.image_start import Codes, place_particles
+from lgan.modules.muon import Muon
 from lgan.modules.neighbourhoods import Neighbourhoods
 from lgan.modules.stages import Stage
-from lgan.nets import ConvFeatures, UNetGenerator, is_image
+from lgan.nets import ConvFeatures, UNetGenerator, apply_to_draws, is_image
 from lgan.objectives.divergences import local_divergence
 
 Cost = Literal["pixels", "features", "learned"]
 LATENT_DIM = 24
 GROUP_SIZE = 32
-FEATURE_RATE = 1e-3
+FEATURE_RATE = 3e-3
 
-X: dict = {}
+WEIGHT_DECAY = 0.1
+# After decoding, the generator is nearly right, and a full rate would shake it loose.
+REFINING_RATE = 0.3
 
 
 class ImageGAN(BaseGAN):
@@ -37,11 +41,11 @@ class ImageGAN(BaseGAN):
 
     Args:
         cost: Transport compares images by their "pixels", by the "features" of a fixed network, or
-            by those of a network that is "learned" to tell samples from data (Genevay et al., 2018).
+            by those of one "learned" to tell samples from data (Genevay et al., 2018).
         eps: The regularisation, as a share of the variance of the images that are compared.
         latent: The fixed latent's law.
         latent_dim: The dimension of z.
-        width: The default generator's channels at its finest scale.
+        width: The default networks' channels at their finest scale.
         lr: The generator's learning rate.
         batch_size: Samples in a step, over all processes. By default up to 128.
         validation_fraction: The share of images that choose the weights and when to stop.
@@ -50,15 +54,14 @@ class ImageGAN(BaseGAN):
     """
 
     conditional = None
-    adam_betas = (X.get("b1", 0.5), 0.99)
 
     def __init__(
         self,
-        cost: Cost = "learned",
+        cost: Cost = "features",
         eps: float = 0.1,
         latent: LatentKind = "gaussian",
         latent_dim: int = LATENT_DIM,
-        width: int = 24,
+        width: int = 16,
         lr: float = 2e-3,
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
@@ -73,12 +76,12 @@ class ImageGAN(BaseGAN):
             raise InputError('cost="pixels" would never call build_features. Use "features".')
 
     def build_generator(self) -> nn.Module:
-        """A network from z (rows, latent_dim), and the class indicators if any, to encoded images."""
+        """A network from z (rows, latent_dim), and any class indicators, to encoded images."""
         return UNetGenerator(self.latent_dim, self.x_shape, self.y_shape, self.hparams.width)
 
     def build_features(self) -> nn.Module:
         """A network from encoded images (rows, C, H, W) to the features that the cost compares."""
-        return ConvFeatures(self.x_shape, X.get("fw", 16))
+        return ConvFeatures(self.x_shape, self.hparams.width)
 
     def build_model(self, latent: Latent, x: Encoding, y: Encoding | None) -> Model:
         cost = self.hparams.cost
@@ -89,7 +92,9 @@ class ImageGAN(BaseGAN):
 
     def parameter_groups(self) -> dict[str, Group]:
         learned = [p for p in self.features.parameters() if p.requires_grad]
-        return super().parameter_groups() | {"features": Group(learned, X.get("flr", FEATURE_RATE))}
+        groups = super().parameter_groups()
+        generator = groups["generator"]._replace(optimizer=Muon, weight_decay=WEIGHT_DECAY)
+        return groups | {"generator": generator, "features": Group(learned, FEATURE_RATE)}
 
     def start(self) -> None:
         data, plan, dim = self.data, self.particle_plan, self.hparams.latent_dim
@@ -124,12 +129,12 @@ class ImageGAN(BaseGAN):
     def plan_stages(self) -> list[Stage]:
         order, held_out = self.split_rows()
         held, rest = order[:held_out][: rows_within(self.x_shape, 2**19, 32)], order[held_out:]
-        steps = X.get("steps", image_steps(len(rest)) // 2)
-        transport = self._transport_stage(held, rest, steps)
+        steps = image_steps(len(rest))
         if not self.facts["from_data"]:
-            transport.steps = X.get("dec", steps) + steps
-            return [transport]
-        return [self._decoding_stage(held, rest, X.get("dec", steps)), transport]
+            return [self._transport_stage(held, rest, 2 * steps)]
+        # A particle has few images, and held-out scores hardly see it closing in on them.
+        refining = self._transport_stage(held, rest, min(steps, math.ceil(len(rest) / 2)))
+        return [self._decoding_stage(held, rest, steps), replace(refining, rate=REFINING_RATE)]
 
     def _held_out(self, held: Tensor) -> list[Rows]:
         x, y, _ = self.data.train
@@ -140,14 +145,16 @@ class ImageGAN(BaseGAN):
 
     def _decoding_stage(self, held: Tensor, rest: Tensor, steps: int) -> Stage:
         """Teaches the generator to give each image back from its code."""
-        codes, size = (
-            Codes(self.facts["centre"], self.facts["axes"]),
-            max(self.ranks.count, self.batch_size // 2),
-        )
+        codes = Codes(self.facts["centre"], self.facts["axes"]).to(self.device)
+        size, generator = max(self.ranks.count, self.batch_size // 2), self.model.generator
 
         def errors(rows: Rows) -> Tensor:
-            generated = self.generate(codes(rows.x)[:, None], rows.y)[:, 0]
-            return (generated - rows.x).abs().flatten(1).mean(1)
+            z = codes(rows.x)[:, None]
+            with self.mixed_precision():
+                raw = apply_to_draws(generator, z, rows.y)[:, 0].to(z)
+            # A pixel past a bound is right if the truth is on that bound, and else must come back.
+            wrong = self.model.x_encoding.constrain(raw.detach()) != rows.x
+            return ((raw - rows.x) * wrong).square().flatten(1).mean(1)
 
         def rows(step: int) -> Tensor:
             return rest[torch.randint(len(rest), (size,), generator=self.random("rows", step))]
@@ -161,17 +168,7 @@ class ImageGAN(BaseGAN):
         def scores() -> Tensor:
             return torch.cat(list(map(errors, self._held_out(held))))
 
-        generator = self.model.generator
-        return Stage(
-            "decoding",
-            steps,
-            generator,
-            rows,
-            train,
-            scores if len(held) else None,
-            check_every=200,
-            share=0.5,
-        )
+        return Stage("decoding", steps, generator, rows, train, scores if len(held) else None)
 
     def _transport_stage(self, held: Tensor, rest: Tensor, steps: int) -> Stage:
         """Compares samples with images in groups that share a particle, or else a class."""
@@ -179,10 +176,8 @@ class ImageGAN(BaseGAN):
         owners = (self.facts["owners"] if from_data else self.facts["labels"][:, None]).cpu()
         count = int(owners.max()) + 1
         neighbourhoods = Neighbourhoods(owners, rest, count)
-        size = 2 * max(
-            1,
-            (self.batch_size if count == 1 else min(X.get("gs", GROUP_SIZE), self.batch_size)) // 2,
-        )
+        largest = self.batch_size if count == 1 else min(GROUP_SIZE, self.batch_size)
+        size = 2 * max(1, largest // 2)
         groups = max(1, self.batch_size // size)
 
         def chosen(step: int) -> Tensor:
@@ -201,22 +196,37 @@ class ImageGAN(BaseGAN):
             generated = self.generate(self.ranks.share(z.flatten(0, 1))[:, None], y)[:, 0]
             self._transport(generated, self.ranks.share(batch.x), groups, size)
 
-        return Stage("score", steps, self.model, rows, train, None)
+        def scores() -> Tensor:
+            """Each held-out image's energy score, against the samples of its part."""
+            random, parts = self.random("validation", 0), []
+            for real in self._held_out(held):
+                samples = self.model(latent.draw(len(real.x), 2, random), real.y).flatten(2)
+                first, second = samples.unbind(1)
+                to_truth = torch.cdist(real.x.flatten(1), samples.flatten(0, 1)).mean(1)
+                parts.append(to_truth - torch.cdist(first, second).mean() / 2)
+            return torch.cat(parts)
+
+        # The score is blind to fine detail, which more steps do improve: it only catches harm.
+        judge = scores if len(held) else None
+        return Stage("score", steps, self.model, rows, train, judge, leniency=3.0, patience=steps)
 
     def _transport(self, generated: Tensor, real: Tensor, groups: int, size: int) -> None:
         learned = self.hparams.cost == "learned"
         if learned:
             # The features climb the divergence and the generator descends it, in one backward pass.
             generated = 2 * generated.detach() - generated
+        self.features.train(learned)
         with self.mixed_precision():
             features = self.features(torch.cat([generated, real])).flatten(1).to(real.dtype)
         if learned:
             features = functional.normalize(features)  # Or they would gain by growing.
         pairs = self.ranks.spliced(torch.stack(features.chunk(2), 1), groups * size)
-        samples, images = pairs.unflatten(0, (groups, size)).unbind(2)
-        unit = images.detach().var(1).sum(-1).mean().sqrt().clamp(min=1e-6)
+        pairs = pairs.unflatten(0, (groups, size))
+        pairs = pairs - pairs.detach().mean((1, 2), keepdim=True)
+        unit = pairs.detach().square().sum(-1).mean().sqrt().clamp(min=1e-12)
         value = pairs.sum()  # If it is not finite, `descend` skips the update.
         if value.isfinite():
-            value = local_divergence(samples / unit, images / unit, self.hparams.eps).mean()
+            samples, images = (pairs / unit).unbind(2)
+            value = local_divergence(samples, images, self.hparams.eps).mean()
         self.descend(-value if learned else value, *self.moving(), "features", clip=10.0)
         self.record("loss", value / self.ranks.count)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 from torch import Tensor, nn
@@ -14,13 +15,14 @@ from lgan.model import Model
 from lgan.model.files import saved_operator
 from lgan.modules.conditional import ConditionalGAN
 from lgan.modules.kernel_score import KernelScoreGAN
+from lgan.modules.stages import Stage
 from lgan.modules.warping import warped
 from lgan.modules.wgan import ConditionalWGAN
 from lgan.operators import InverseProblem, Operator
 from lgan.operators.imaging import describe_operator
 
-# The rest of the steps see the true images, which takes out what distortion taught wrongly.
-WARPED_SHARE = 0.8
+# The last stage, on true images, as a share of the warped one's steps and of its rate.
+UNWARPED_STEPS, UNWARPED_RATE = 0.25, 0.3
 
 
 def _named(operator: Any) -> dict[str, Any] | str | None:
@@ -41,7 +43,7 @@ class InverseTask(ConditionalGAN):
 
     def __init__(
         self,
-        operator: Operator | Callable[[Tensor], Tensor] | None = None,
+        operator: Operator | Callable[..., Any] | None = None,
         noise: float = 0.0,
         consistency: bool | None = None,
         warp: bool = True,
@@ -74,14 +76,27 @@ class InverseTask(ConditionalGAN):
             data.measure_with(self.problem.measure)
         super().setup(stage)
 
-    def own_rows(self, batch: Rows, part: int = 0) -> Rows:
-        run, model = self.course.run, self.model
-        is_early = self.global_step - run.start < WARPED_SHARE * run.length
-        if not (self.hparams.warp and is_early and self.data.measured):
-            return super().own_rows(batch, part)
-        assert isinstance(model.x_encoding, ImageEncoding) and isinstance(
-            model.y_encoding, ImageEncoding
+    def plan_stages(self) -> list[Stage]:
+        (stage,) = super().plan_stages()
+        if not (self.hparams.warp and self.data.measured):
+            return [stage]
+        # True images take out what distortion taught wrongly. They are soon memorised, so the
+        # held-out ones are consulted often.
+        last = replace(
+            stage,
+            steps=round(UNWARPED_STEPS * stage.steps),
+            share=UNWARPED_STEPS,
+            rate=UNWARPED_RATE,
+            check_every=50,
         )
+        return [replace(stage, name="warped", finish=lambda: None, finish_early=stage.finish), last]
+
+    def own_rows(self, batch: Rows, part: int = 0) -> Rows:
+        model = self.model
+        if self.course.stage.name != "warped":
+            return super().own_rows(batch, part)
+        assert isinstance(model.x_encoding, ImageEncoding)
+        assert isinstance(model.y_encoding, ImageEncoding)
         random = self.random(f"warps {part}")
         x = model.x_encoding.constrain(warped(batch.x[:, part], random))
         y = model.y_encoding.from_units(self.problem.measure(model.x_encoding.to_units(x), random))

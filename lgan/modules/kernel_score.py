@@ -2,11 +2,18 @@
 
 from typing import Any
 
+from torch import Tensor
+from torch.nn import functional
+
 from lgan.data import Rows
 from lgan.errors import InputError
-from lgan.modules.base import LatentKind
+from lgan.modules.building import Group, LatentKind
 from lgan.modules.conditional import ConditionalGAN
+from lgan.modules.muon import Muon
 from lgan.modules.stages import Stage
+
+MEAN_WEIGHT = 4.0
+RATE, IMAGE_RATE, IMAGE_WEIGHT_DECAY = 2e-3, 5e-3, 0.3
 
 
 class KernelScoreGAN(ConditionalGAN):
@@ -15,15 +22,15 @@ class KernelScoreGAN(ConditionalGAN):
     Images get a U-Net, and energy scores on patches of every size unless `bandwidth` is set.
 
     Args:
-        draws: Samples for each condition in a step. By default 8, or 4 of an image.
+        draws: Samples for each condition in a step. By default 8, or 3 of an image.
         bandwidth: h, in encoded units. By default it is the finest scale that the data shows.
         latent: The fixed latent's law.
         latent_dim: By default, the size of x, up to 128. For images, noise at every scale.
         width: The default generator's width.
         depth: Its number of hidden layers.
         detrend: Take a linear regression of x on y out before the default networks.
-        lr: The generator's learning rate.
-        batch_size: Rows in a step, over all processes. By default 256, or up to 32 images.
+        lr: The generator's learning rate. By default 2e-3, or 5e-3 for images.
+        batch_size: Rows in a step, over all processes. By default 256, or up to 48 images.
         validation_fraction: The share of rows that choose the weights and when to stop.
         settle: Warm up and decay the learning rates, and average the weights.
         seed: Seeds the weights and every draw.
@@ -40,7 +47,7 @@ class KernelScoreGAN(ConditionalGAN):
         width: int | None = None,
         depth: int | None = None,
         detrend: bool = True,
-        lr: float = 2e-3,
+        lr: float | None = None,
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
         settle: bool = True,
@@ -52,12 +59,37 @@ class KernelScoreGAN(ConditionalGAN):
         if draws is not None and draws < 2:
             raise InputError(f"draws must be at least 2, but got {draws}.")
 
+    def parameter_groups(self) -> dict[str, Group]:
+        groups = super().parameter_groups()
+        weights, rate = groups["generator"].parameters, self.hparams.lr
+        if self.makes_images:
+            return groups | {
+                "generator": Group(weights, rate or IMAGE_RATE, IMAGE_WEIGHT_DECAY, Muon)
+            }
+        return groups | {"generator": Group(weights, rate or RATE)}
+
     def generator_stage(self, **common: Any) -> Stage:
         return Stage("score", 10_000, train=self._train, **common)
 
     def _train(self, batch: Rows) -> None:
         rows = self.own_rows(batch)
-        count = self.hparams.draws or (4 if self.makes_images else 8)
+        count = self.hparams.draws or (3 if self.makes_images else 8)
         draws = self.own_draws(self.batch_size, count, "latent")
         generated = self.samples_for(rows, draws)
-        self.update_generator(self.row_scores(generated, rows.x), generated, rows)
+        losses = self.row_scores(generated, rows.x)
+        if self.makes_images:
+            losses = losses + MEAN_WEIGHT * self._mean_errors(generated, rows.x)
+        self.update_generator(losses, generated, rows)
+
+    def _mean_errors(self, generated: Tensor, x: Tensor) -> Tensor:
+        """The unbiased squared error of each row's mean, which is the least noisy guide to it.
+
+        It is divided by the batch's typical error around each pixel. That makes it scale-free, and
+        keeps the well-measured pixels from being drowned by the hidden ones.
+        """
+        errors, count = generated - x[:, None], generated.shape[1]
+        squares = errors.square().sum(1)
+        products = (errors.sum(1).square() - squares) / (count * (count - 1))
+        typical = self.ranks.total(squares.sum(0)) / (count * self.batch_size)
+        typical = functional.avg_pool2d(typical, 3, 1, 1, count_include_pad=False)
+        return (products * (typical + 1e-3 * typical.mean() + 1e-12).rsqrt()).flatten(1).mean(1)

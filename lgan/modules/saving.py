@@ -19,7 +19,7 @@ from lgan.modules.stages import Course
 # Options that are read afresh at each step. The rest shaped the networks, the split or the scores.
 ADJUSTABLE = (
     *("lr", "critic_lr", "batch_size", "data_batch_size", "draws", "critic_steps"),
-    *("eps", "penalty", "y_penalty", "score_weight"),
+    *("eps", "penalty", "y_penalty", "score_weight", "kernel"),
 )
 ADJUSTABLE_PARTICLES = ("lr",)
 

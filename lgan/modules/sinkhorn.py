@@ -25,6 +25,7 @@ from lgan.nets import UNetGenerator, is_image
 from lgan.nets.mlp import MLPGenerator, activations_per_layer
 from lgan.objectives.divergences import GeomlossObjective, SinkhornObjective, local_divergence
 from lgan.objectives.scores import kernel_score
+from lgan.transport.gpu import FusedKernel
 from lgan.transport.sharded import sharded_kernel
 
 Objective = Literal["auto", "local", "sinkhorn", "geomloss", "energy", "gaussian", "laplacian"]
@@ -61,6 +62,7 @@ class SinkhornGAN(BaseGAN):
         validation_fraction: The share of rows that choose the weights and when to stop.
         settle: Warm up and decay the learning rates, and average the weights.
         seed: Seeds the weights and every draw.
+        kernel: "fused" solves "sinkhorn" with the Triton operator, which needs CUDA.
     """
 
     def __init__(
@@ -80,12 +82,16 @@ class SinkhornGAN(BaseGAN):
         validation_fraction: float = 0.1,
         settle: bool = True,
         seed: int = 0,
+        kernel: Literal["auto", "fused"] = "auto",
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
         self.check_hyperparameters("eps", "rho", "data_batch_size")
         check_choice("objective", objective, Objective)
         check_choice("p", p, Literal[1, 2])
+        check_choice("kernel", kernel, Literal["auto", "fused"])
+        if kernel == "fused" and objective != "sinkhorn":
+            raise InputError(f'kernel="fused" needs objective="sinkhorn", not "{objective}".')
         activations_per_layer([1] * 3 if widths is None else widths, activations)
         if p != 2 and objective != "geomloss":
             raise InputError(f'p={p} needs objective="geomloss": the others have a fixed cost.')
@@ -214,8 +220,9 @@ class SinkhornGAN(BaseGAN):
 
     def _global_parts(self, held: Tensor, rest: Tensor) -> Parts:
         name, hparams, latent = self.facts["objective"], self.hparams, self.model.latent
+        kernel = FusedKernel if hparams.kernel == "fused" else sharded_kernel
         objective = (
-            SinkhornObjective(hparams.rho, sharded_kernel)
+            SinkhornObjective(hparams.rho, kernel)
             if name == "sinkhorn"
             else GeomlossObjective(name, hparams.p, hparams.rho)
         )

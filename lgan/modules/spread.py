@@ -25,8 +25,10 @@ def spread_and_error(samples: Tensor, truth: Tensor) -> Tensor:
 
     The error is that of a mean of endless samples, so the two agree when a model is calibrated.
     """
-    spread = samples.flatten(2).var(1).mean(1)
-    error = (samples.mean(1) - truth).flatten(1).square().mean(1) - spread / samples.shape[1]
+    mean, count = samples.mean(1), samples.shape[1]
+    # Several times faster than `var` along this axis.
+    spread = (samples - mean[:, None]).flatten(1).square().mean(1) * (count / (count - 1))
+    error = (mean - truth).flatten(1).square().mean(1) - spread / count
     return torch.stack([spread, error], 1)
 
 

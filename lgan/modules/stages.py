@@ -32,6 +32,7 @@ class Stage:
         patience: How many checks may pass with no clear gain before the stage winds down.
         least_gain: A smaller fall of the mean score is no clear gain, however certain.
         share: Its part of a set number of steps, relative to the other stages.
+        rate: A factor on its learning rates.
         finish: Runs on the chosen weights when the stage ends, or training stops inside it.
         finish_early: Also runs in that second case, for what a later stage would have done.
     """
@@ -47,6 +48,7 @@ class Stage:
     check_every: int = 100
     least_gain: float = 0.0
     share: float = 1.0
+    rate: float = 1.0
     finish: Callable[[], None] = lambda: None
     finish_early: Callable[[], None] = lambda: None
 
@@ -81,7 +83,7 @@ class StageRun:
         done = step - self.start
         warmup = (done + 1) / min(WARMUP_STEPS, self.length / 10)
         decay = (self.length - done) / (DECAY_SHARE * self.length)
-        return min(1.0, warmup, decay) if self.settle else 1.0
+        return self.stage.rate * (min(1.0, warmup, decay) if self.settle else 1.0)
 
     def update_average(self, done: int) -> None:
         share = max(1 / LONGEST_AVERAGE, 10 / (done + 9)) if self.settle else 1.0

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 # Standard deviations: of each entry of the linear map, and of the shift in half-sides.
-STRETCH, SHIFT = 0.08, 0.07
+STRETCH, SHIFT = 0.1, 0.05
 
 
 def warped(images: Tensor, generator: torch.Generator) -> Tensor:

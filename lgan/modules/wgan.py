@@ -12,8 +12,7 @@ from lgan.encoding import Encoding
 from lgan.errors import InputError
 from lgan.latents import Latent
 from lgan.model import Model
-from lgan.modules.base import LatentKind, check_choice
-from lgan.modules.building import Group
+from lgan.modules.building import Group, LatentKind, check_choice
 from lgan.modules.conditional import ConditionalGAN
 from lgan.modules.stages import Stage
 from lgan.nets import ConditionalCritic, ConvCritic, LipschitzCritic, apply_to_draws
@@ -44,7 +43,7 @@ class ConditionalWGAN(ConditionalGAN):
         depth: Their number of hidden layers.
         detrend: Take a linear regression of x on y out before the default networks.
         lr: The generator's learning rate.
-        batch_size: Rows in an update, over all processes. By default 256, or up to 32 images.
+        batch_size: Rows in an update, over all processes. By default 256, or up to 48 images.
         validation_fraction: The share of rows that choose the weights and when to stop.
         settle: Warm up and decay the learning rates, and average the weights.
         seed: Seeds the weights and every draw.

@@ -42,7 +42,7 @@ class ConvCritic(nn.Module):
 class ConvFeatures(nn.Module):
     """The activations of a small convolutional network, at every scale, as one row an image.
 
-    Untrained, they already tell edges and textures apart, to which pixel distances are nearly blind.
+    Even untrained, they tell edges and textures apart, which pixel distances hardly do.
     """
 
     def __init__(self, x_shape: Sequence[int], width: int = 16) -> None:

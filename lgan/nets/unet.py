@@ -60,7 +60,7 @@ class UNetGenerator(nn.Module):
         latent_dim: int,
         x_shape: Sequence[int],
         feature_shape: Sequence[int] | None = None,
-        width: int = 24,
+        width: int = 16,
     ) -> None:
         super().__init__()
         self.config = {
@@ -100,7 +100,7 @@ class UNetGenerator(nn.Module):
         self.last = convolution(width, outputs, gain=0.2)
 
     def forward(self, z: Tensor, features: Tensor | None = None) -> Tensor:
-        """(rows, draws, *x_shape) from z (rows, draws, latent_dim). Without draws, none come back."""
+        """(rows, draws, *x_shape) from z (rows, draws, latent_dim). `draws` may be absent."""
         if z.ndim == 2:
             return self.forward(z[:, None], features)[:, 0]
         draws = z.shape[:2]

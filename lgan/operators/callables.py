@@ -1,6 +1,7 @@
 """The user's own operator: any callable. What can be done with it is found by trying."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
@@ -17,13 +18,22 @@ MOST_EXACT_STEPS = 64
 TOLERANCE = 1e-4
 
 
-def call_on_own_device(function: Callable[[Tensor], Any], owner: object, x: Tensor) -> Tensor:
-    """Real measurements beside x. Data is measured on the CPU, and samples wherever they are."""
-    tensors = chain(owner.parameters(), owner.buffers()) if isinstance(owner, nn.Module) else ()
-    home = next(iter(tensors), None)
-    y = torch.as_tensor(
-        function(x.to("cpu" if home is None else home.device, torch.float32, copy=True))
-    )
+def home_of(operator: object) -> torch.device:
+    """The device of an operator's own tensors. A plain function is called on the CPU."""
+    is_module = isinstance(operator, nn.Module)
+    tensors = chain(operator.parameters(), operator.buffers()) if is_module else ()  # type: ignore[attr-defined]
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+
+def call_on(device: torch.device, function: Callable[[Tensor], Any], x: Tensor) -> Tensor:
+    """Real measurements beside x, of a copy that the function is free to overwrite."""
+    # TF32 convolutions are not linear to within the tolerance.
+    with (
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        if device.type == "cuda"
+        else nullcontext()
+    ):
+        y = torch.as_tensor(function(x.to(device, torch.float32, copy=True)))
     return as_real(y[:, None] if y.ndim == 1 else y).to(x)
 
 
@@ -36,7 +46,7 @@ def _times(factors: Tensor, rows: Tensor) -> Tensor:
 
 
 class LinearCallable(Operator):
-    """A differentiable, linear callable. Autograd gives its adjoint, and least squares its inverse."""
+    """A differentiable, linear callable, whose adjoint autograd gives."""
 
     def __init__(self, operator: Callable[[Tensor], Any]) -> None:
         super().__init__()
@@ -54,7 +64,7 @@ class LinearCallable(Operator):
         with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
             try:
                 y = linear(first.clone().requires_grad_()).detach()
-                mismatch = linear(3 * first - 2 * second) - (3 * y - 2 * linear(second))
+                mismatch = linear(3 * first - second) - (3 * y - linear(second))
                 if not mismatch.norm() <= TOLERANCE * y.norm():
                     return None
                 steps = 1
@@ -68,7 +78,7 @@ class LinearCallable(Operator):
         return linear
 
     def __call__(self, x: Tensor) -> Tensor:
-        return call_on_own_device(self._function, self._owner, x)
+        return call_on(home_of(self._owner), self._function, x)
 
     def back_project(self, y: Tensor, shape: Sequence[int]) -> Tensor:
         return self._least_squares(y.detach(), shape, self._steps)

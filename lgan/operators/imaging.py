@@ -108,9 +108,7 @@ class Inpainting(_Masking):
         central = height // 4, width // 4, math.ceil(height / 2), math.ceil(width / 2)
         top, left, tall, wide = box = self.config["box"] or central
         if top + tall > height or left + wide > width:
-            raise InputError(
-                f"The box (top, left, height, width) = {tuple(box)} leaves the {height} x {width} image."
-            )
+            raise InputError(f"The box {tuple(box)} leaves the {height} x {width} image.")
         mask = torch.ones(height, width, dtype=torch.bool)
         mask[top : top + tall, left : left + wide] = False
         return mask

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,8 +10,12 @@ from torch import Tensor, nn
 
 from lgan.encoding import Encoding, ImageEncoding
 from lgan.errors import InputError
-from lgan.operators.callables import LinearCallable, call_on_own_device
-from lgan.operators.imaging import Operator, describe_operator
+from lgan.operators.callables import LinearCallable, call_on, home_of
+from lgan.operators.imaging import Denoising, Inpainting, Operator, describe_operator
+from lgan.randomness import seeded_globally
+
+# Alternating projections converge for an overshoot below 2, and far sooner near it.
+BOUNDED_ROUNDS, OVERSHOOT = 12, 1.8
 
 
 class InverseProblem(nn.Module):
@@ -50,12 +55,21 @@ class InverseProblem(nn.Module):
     def measure(self, x: Any, generator: torch.Generator | None = None) -> Tensor:
         """Noisy measurements of images (n, C, H, W), both in the user's units."""
         x = torch.as_tensor(x).float()
-        with torch.random.fork_rng(devices=[], enabled=generator is not None):
-            if generator is not None:  # The operator may draw noise of its own.
-                torch.default_generator.manual_seed(
-                    int(torch.randint(2**62, (), generator=generator))
-                )
-            y = call_on_own_device(self.operator, self.operator, x)
+        if x.ndim != 4:
+            raise InputError(f"measure takes images (n, C, H, W), but got shape {tuple(x.shape)}.")
+        device = x.device if isinstance(self.operator, Operator) else home_of(self.operator)
+        # The operator may draw noise of its own, from the global generators.
+        with (
+            nullcontext()
+            if generator is None
+            else seeded_globally(int(torch.randint(2**62, (), generator=generator)), device)
+        ):
+            try:
+                y = call_on(device, self.operator, x)
+            except (RuntimeError, TypeError, IndexError) as error:
+                raise InputError(
+                    f"The operator failed on float32 images of shape {tuple(x.shape)}: {error}"
+                ) from error
             return y + self.noise * torch.randn(y.shape).to(y) if self.noise else y
 
     def bind(self, x: Encoding, y: Encoding) -> "InverseProblem":
@@ -83,6 +97,8 @@ class InverseProblem(nn.Module):
         # A rough inverse loses detail that the measurement itself may still show.
         is_rough = not is_supplied and not (self.linear and self.linear.exact)
         self._keeps_y = is_rough and y.shape[1:] == x.shape[1:]
+        is_bounded = math.isfinite(x.low) or math.isfinite(x.high)
+        self._mixes_bounded_pixels = is_bounded and not isinstance(operator, Inpainting | Denoising)
         return self
 
     def _obstacle(self, images: Tensor) -> str | None:
@@ -105,6 +121,15 @@ class InverseProblem(nn.Module):
 
     def project(self, x: Tensor, y: Tensor) -> Tensor:
         """The nearest images to x that reproduce y, both encoded."""
+        x = self._projected(x, y)
+        # A correction that mixes pixels can take some past their bounds, and a clamp then undoes a
+        # part of it. Taking turns converges on images that satisfy both.
+        if not self.training and self._mixes_bounded_pixels:
+            for _ in range(BOUNDED_ROUNDS):
+                x = self._projected(x.lerp(self.x_encoding.constrain(x), OVERSHOOT), y)
+        return x
+
+    def _projected(self, x: Tensor, y: Tensor) -> Tensor:
         if isinstance(self.linear, LinearCallable) and x.requires_grad:
             return _Projection.apply(x, y, self)
         return x + self._correction(x, y)
@@ -123,7 +148,7 @@ class _Projection(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor, problem: InverseProblem) -> Tensor:
         ctx.linear = problem.linear
-        return problem.project(x.detach(), y)
+        return x + problem._correction(x, y)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None]:

@@ -12,7 +12,8 @@ from lightning.pytorch import Callback, Trainer
 
 from lgan.callbacks import EpsSchedule, ParticleLatent
 from lgan.data import ArrayDataModule, SimulatorDataModule
-from lgan.modules import ConditionalWGAN, KernelScoreGAN, SinkhornGAN
+from lgan.modules import ConditionalWGAN, ImageGAN, InverseGAN, KernelScoreGAN, SinkhornGAN
+from lgan.operators import Inpainting
 
 
 class Brief:
@@ -35,6 +36,19 @@ class Score(Brief, KernelScoreGAN):
 
 class Wasserstein(Brief, ConditionalWGAN):
     pass
+
+
+class Images(Brief, ImageGAN):
+    pass
+
+
+class Inverse(Brief, InverseGAN):
+    pass
+
+
+def pictures(labelled=False):
+    images = np.random.default_rng(0).normal(size=(60, 1, 6, 5))
+    return ArrayDataModule(images, np.arange(60) % 2 if labelled else None)
 
 
 def simulate(n, random=np.random):
@@ -70,6 +84,8 @@ class Case:
 
     def module(self, **changes):
         size = {"widths": [8]} if issubclass(self.kind, SinkhornGAN) else {"width": 8, "depth": 1}
+        if issubclass(self.kind, ImageGAN | InverseGAN):
+            size = {"width": 4}
         # 2 and 3 ranks divide neither this batch nor a quarter of it.
         return self.kind(**size | {"batch_size": 29} | self.options | changes)
 
@@ -96,6 +112,9 @@ CASES = {
     "conditional particles": Case(Score, pairs, particles={"count": 2}),
     "fresh particles": Case(Score, fresh, particles={"count": 2}),
     "score": Case(Score, table, particles=ALTERNATING),
+    "images": Case(Images, pictures, {"latent_dim": 2}, {"count": 2}),
+    "classes": Case(Images, lambda: pictures(True), {"latent_dim": 2, "cost": "learned"}),
+    "inverse": Case(Inverse, pictures, {"operator": Inpainting(), "noise": 0.1}),
     "wgan": Case(Wasserstein, pairs, particles=JOINT),
     "wgan alternating": Case(
         Wasserstein,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 ROWS = 150
 MY_TASK = """\
@@ -45,7 +46,14 @@ def my_task(path, random):
     path.write_text(MY_TASK)
 
 
+def scans(path, random):
+    path.mkdir()
+    for number, pixels in enumerate(random.integers(256, size=(40, 16, 16), dtype=np.uint8)):
+        Image.fromarray(pixels).save(path / f"{number}.png")
+
+
 FILES = {
+    "scans": scans,
     "penguins.csv": penguins,
     "concrete.csv": concrete,
     "new_mixes.csv": new_mixes,

@@ -13,6 +13,7 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import lgan
 from lgan.errors import InputError
 from lgan.transport import gpu, solve
 from lgan.transport.dense import DenseKernel
@@ -127,6 +128,19 @@ def test_unbalanced_and_sharp_batches_agree_with_a_dense_float64_solve(eps, rho)
 
     wanted = gradient(x.cpu().double(), y.cpu().double(), tolerance=1e-4)
     assert relative_error(gradient(x, y, kernel=FusedKernel), wanted) < 0.01
+
+
+def test_a_module_trains_on_it_as_on_the_default(monkeypatch):
+    def samples(kernel):
+        module = lgan.SinkhornGAN("sinkhorn", 0.5, validation_fraction=0, kernel=kernel, **small)
+        return lgan.fit(rows, model=module, max_steps=3, particles=False).sample(50, seed=0)
+
+    rows, small, built = normals((30, 2))[0].cpu(), {"widths": [8], "batch_size": 16}, []
+    monkeypatch.setattr(gpu, "_check_device", built.append)
+    assert relative_error(samples("fused"), samples("auto")) < 1e-3
+    assert {device.type for device in built} == {DEVICE}
+    with pytest.raises(InputError, match='needs objective="sinkhorn"'):
+        lgan.SinkhornGAN(kernel="fused")
 
 
 def test_clouds_on_the_cpu_are_refused(monkeypatch):
