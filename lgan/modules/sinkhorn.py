@@ -215,8 +215,9 @@ class SinkhornGAN(BaseGAN):
                 "Raise eps, or lower lr if the samples have run away."
             ) from error
         self.descend(value, *self.moving())
-        self.record("loss", value / self.ranks.count)
-        self.record("eps", self.eps / self.ranks.count)
+        if self.is_logging:
+            self.record("loss", value / self.ranks.count)
+            self.record("eps", self.eps / self.ranks.count)
 
     def _global_parts(self, held: Tensor, rest: Tensor) -> Parts:
         name, hparams, latent = self.facts["objective"], self.hparams, self.model.latent
