@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from lgan.latents import ConditionalParticles, Draws, Particles
 from lgan.modules import ImageGAN, InverseGAN
 from lgan.modules.image_start import Codes
+from lgan.modules.muon import Muon
 from lgan.modules.neighbourhoods import Frames
 from lgan.modules.warping import warped
 from lgan.objectives.divergences import SinkhornObjective, local_divergence
@@ -48,18 +49,25 @@ class Copies:
 
 
 def descent(
-    parameters: Iterable[Tensor], average: bool, clip: float | None = None
+    parameters: Iterable[Tensor],
+    average: bool,
+    clip: float | None = None,
+    convolutional: Iterable[Tensor] = (),
 ) -> Callable[[Tensor], None]:
-    parameters = list(parameters)
-    optimizer = torch.optim.AdamW(parameters, 1e-4, fused=True)
+    """AdamW for `parameters`. Image generators need lgan's Muon: torch's takes no convolutions."""
+    groups = {torch.optim.AdamW: list(parameters), Muon: list(convolutional)}
+    optimizers = [kind(group, 1e-4, fused=True) for kind, group in groups.items() if group]
+    parameters = [parameter for group in groups.values() for parameter in group]
     averages = [parameter.detach().clone() for parameter in parameters]
 
     def update(loss: Tensor) -> None:
-        optimizer.zero_grad()
+        for optimizer in optimizers:
+            optimizer.zero_grad()
         loss.backward(inputs=parameters)
         if clip is not None:
             nn.utils.clip_grad_norm_(parameters, clip, foreach=True)
-        optimizer.step()
+        for optimizer in optimizers:
+            optimizer.step()
         if average:
             with torch.no_grad():
                 torch._foreach_lerp_(averages, parameters, 0.005)
@@ -156,28 +164,29 @@ def likelihood(own: Copies, stage: str) -> Step:
 
 
 def decoding(own: Copies) -> Step:
-    update = descent(own.model.generator.parameters(), True, clip=10.0)
+    update = descent([], True, 10.0, own.model.generator.parameters())
     codes = Codes(own.facts["centre"], own.facts["axes"])
 
     def step() -> None:
         x, _ = own.rows(own.batch_size // 2)
-        update((own.model.generate(codes(x)[:, None])[:, 0] - x).abs().mean())
+        raw = own.model.generator(codes(x))
+        update(((raw - x) * (own.model.x_encoding.constrain(raw.detach()) != x)).square().mean())
 
     return step
 
 
-def learned_cost(own: Copies) -> Step:
+def feature_cost(own: Copies) -> Step:
     particles, network = own.model.latent, own.networks["features"]
-    update = descent([*own.model.parameters(), *network.parameters()], True, clip=10.0)
+    update = descent(particles.parameters(), True, 10.0, own.model.generator.parameters())
     groups, draw = own.batch_size // 32, neighbours(own, 32)
 
     def step() -> None:
         chosen, real = draw(groups)
         x = own.model.generate(around(particles, chosen, 32)[:, None])[:, 0]
-        features = network(torch.cat([2 * x.detach() - x, real.flatten(0, 1)])).flatten(1)
-        fake, true = nn.functional.normalize(features).unflatten(0, (2, groups, 32))
+        features = network(torch.cat([x, real.flatten(0, 1)])).flatten(1)
+        fake, true = features.unflatten(0, (2, groups, 32))
         unit = true.detach().var(1).sum(-1).mean().sqrt()
-        update(-local_divergence(fake / unit, true / unit, own.options.eps).mean())
+        update(local_divergence(fake / unit, true / unit, own.options.eps).mean())
 
     return step
 
@@ -201,13 +210,17 @@ def score(own: Copies) -> Step:
     return step
 
 
-def inpainting(own: Copies) -> Step:
-    model, update = own.model, descent(own.model.parameters(), True, clip=10.0)
+def inpainting(own: Copies, warp: bool) -> Step:
+    model, update = own.model, descent([], True, 10.0, own.model.parameters())
 
     def step() -> None:
-        x = model.x_encoding.constrain(warped(own.rows(own.batch_size)[0], torch.default_generator))
+        x, _ = own.rows(own.batch_size)
+        x = model.x_encoding.constrain(warped(x, torch.default_generator)) if warp else x
         y = model.y_encoding.from_units(model.measure(model.x_encoding.to_units(x)))
-        update(patch_score(samples(own, y, 4), x).mean())
+        drawn = samples(own, y, 3)
+        errors = drawn - x[:, None]
+        products = errors.sum(1).square() - errors.square().sum(1)
+        update(patch_score(drawn, x).mean() + products.mean() / 6)
 
     return step
 
@@ -248,9 +261,9 @@ def loop_for(module: Any, own: Copies) -> Step:
     """The loop that does what the module's present stage does."""
     stage = module.course.stage.name
     if isinstance(module, ImageGAN):
-        return decoding(own) if stage == "decoding" else learned_cost(own)
+        return decoding(own) if stage == "decoding" else feature_cost(own)
     if isinstance(module, InverseGAN):
-        return inpainting(own)
+        return inpainting(own, warp=stage == "warped")
     if not module.conditional:
         local = module.facts["objective"] == "local"
         return (neighbourhoods if local else transport)(own, module.eps)

@@ -80,7 +80,7 @@ TASKS = {
     "simulator": Task(partial(_simulated, "KernelScoreGAN", fresh=True), 10_000, 100),
     "wgan": Task(partial(_simulated, "ConditionalWGAN"), 10_000, 40),
     "images": Task(_blobs, 500, 12),
-    "inverse": Task(partial(_blobs, inverse=True), 500, 8),
+    "inverse": Task(partial(_blobs, inverse=True), 500, 12),
 }
 SAMPLED_ONLY = {"fixed_latent": Task(partial(_spiral, particles=False), 1_000, 5)}
 
