@@ -141,8 +141,8 @@ def _refuse_non_finite(rows: RawRows) -> None:
             bad = ~np.isfinite(values)
         else:
             continue
-        failed = np.flatnonzero(np.asarray(bad).reshape(len(values), -1).any(axis=1))
-        if len(failed):
+        if (bad := np.asarray(bad)).any():
+            failed = np.flatnonzero(bad.reshape(len(values), -1).any(axis=1))
             first = np.asarray(rows.take(torch.tensor(failed[:1])).x).ravel()[:8].tolist()
             raise InputError(
                 f"The simulator gave NaN or infinity in {name} for {len(failed):,} of "

@@ -28,7 +28,8 @@ class Constants(nn.Module):
 
     def on_cpu(self) -> Self:
         """Data are encoded where they are, in host memory, wherever the model has moved to."""
-        return self if all(b.is_cpu for b in self.buffers()) else copy.deepcopy(self).cpu()
+        first = next(self.buffers(), None)  # They move together.
+        return self if first is None or first.is_cpu else copy.deepcopy(self).cpu()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
