@@ -75,8 +75,14 @@ def descent(
     return update
 
 
-def around(particles: Particles, chosen: Tensor, count: int) -> Tensor:
-    noise = torch.randn(len(chosen), count, particles.dim)
+@torch.no_grad()
+def project(particles: Particles) -> None:
+    """Back into their ball."""
+    excess = particles.positions.norm(dim=1, keepdim=True) / particles.radius
+    particles.coordinates.div_(excess.clamp(min=1))
+
+
+def around(particles: Particles, chosen: Tensor, noise: Tensor) -> Tensor:
     if particles.noise is None:
         noise = noise * particles.log_scales[chosen, None].exp() @ particles.axes[chosen]
     else:
@@ -88,15 +94,19 @@ def around(particles: Particles, chosen: Tensor, count: int) -> Tensor:
 
 
 def transport(own: Copies, eps: float) -> Step:
-    """Algorithm 1 of Luise et al., on lgan's solver."""
+    """Algorithm 1 of Luise et al., on lgan's solver and with its stratified draws."""
     particles, generator, size = own.model.latent, own.model.generator, own.batch_size
     update, divergence = descent(own.model.parameters(), own.options.settle), SinkhornObjective()
+    steps = torch.tensor([1 / size, 0.618, 0.414, 0.732][: 1 + particles.dim])
 
     def step() -> None:
         most = own.options.data_batch_size
         real = own.x if len(own.x) <= most else own.rows(most)[0]
-        z = around(particles, torch.multinomial(particles.weights, size, replacement=True), 1)
-        update(divergence(generator(z), real, eps))
+        lattice = (torch.randperm(size)[:, None] * steps + torch.rand(len(steps))).frac()
+        chosen = (lattice[:, 0] * particles.count).long().clamp(max=particles.count - 1)
+        noise = torch.special.ndtri(lattice[:, None, 1:].clamp(1e-7, 1 - 1e-7))
+        update(divergence(generator(around(particles, chosen, noise)), real, eps))
+        project(particles)
 
     return step
 
@@ -123,9 +133,11 @@ def neighbourhoods(own: Copies, eps: float) -> Step:
 
     def step() -> None:
         chosen, real = draw(groups)
-        x = own.model.x_encoding.constrain(generator(around(particles, chosen, size)))
+        z = around(particles, chosen, torch.randn(groups, size, particles.dim))
+        x = own.model.x_encoding.constrain(generator(z))
         both = frames(torch.cat([x.view_as(real), real], 1) - real[:, :1], chosen)
         update(local_divergence(both[:, :size], both[:, size:].detach(), eps).mean())
+        project(particles)
 
     return step
 
@@ -182,11 +194,13 @@ def feature_cost(own: Copies) -> Step:
 
     def step() -> None:
         chosen, real = draw(groups)
-        x = own.model.generate(around(particles, chosen, 32)[:, None])[:, 0]
+        z = around(particles, chosen, torch.randn(groups, 32, particles.dim))
+        x = own.model.generate(z[:, None])[:, 0]
         features = network(torch.cat([x, real.flatten(0, 1)])).flatten(1)
         fake, true = features.unflatten(0, (2, groups, 32))
         unit = true.detach().var(1).sum(-1).mean().sqrt()
         update(local_divergence(fake / unit, true / unit, own.options.eps).mean())
+        project(particles)
 
     return step
 

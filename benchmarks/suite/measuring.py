@@ -19,7 +19,7 @@ def in_turns(*functions: Callable[[], Any], seconds: float = 0.3) -> list[float]
     rounds = [[timed(function)[1] for function in functions]]
     if sum(rounds[0]) < 3 * seconds:
         rounds = []
-        while np.sum(rounds) < seconds:
+        while len(rounds) < 3 or np.sum(rounds) < seconds:
             rounds.append([timed(function)[1] for function in functions])
     return np.median(rounds, 0).tolist()
 

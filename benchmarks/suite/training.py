@@ -58,7 +58,7 @@ class Race(Callback):
 
 
 def _through_trainer(config: Config, folder: Path) -> None:
-    """With all its defaults: a progress bar, a CSV logger and a checkpoint every 100 steps."""
+    """With all its defaults: a progress bar, a logger and a checkpoint every 100 steps."""
     callbacks = [*particles_of(config), Race()]
     trainer = Trainer(
         accelerator="cpu", callbacks=callbacks, default_root_dir=folder.parent, **config["trainer"]
