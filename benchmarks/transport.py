@@ -86,6 +86,9 @@ def pot_settings(x: Tensor, y: Tensor, eps: float, dtype: type) -> Iterator[Solv
 
     for power in range(2, 34):
         count = round(1.41**power)
+        # In many dimensions a cloud is all but matched with itself, and one step is enough.
+        if x.shape[1] > 32:
+            yield partial(gradient, count, 1)
         yield partial(gradient, count, min(count, 100))
         if count > 100:
             yield partial(gradient, count, count)

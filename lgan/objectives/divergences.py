@@ -24,7 +24,8 @@ class SinkhornObjective:
         self._last: Transport | None = None
 
     def __call__(self, generated: Tensor, real: Tensor, eps: float) -> Tensor:
-        # No warm start: a step must not depend on state that a resumed run would lack.
+        # No warm start. Each batch is a fresh sample, whose potentials are many eps from the last
+        # one's, so it saves no time. Without one, a resumed run also repeats every bit.
         result = solve(generated, real, eps, rho=self.rho, cache=self._last, kernel=self.kernel)
         self._last = result.detach()
         return result.checked_value()

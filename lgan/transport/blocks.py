@@ -16,8 +16,8 @@ from lgan.transport.tree import Array, Blocks, Tree
 APPLY, TRANSPOSE, ROUND_TRIP, SWEEP = range(4)
 # Lists are padded to whole vector registers.
 LANES = 16
-vectorised = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-inlined = njit(fastmath=True, error_model="numpy", forceinline=True)
+vectorised: Any = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+inlined: Any = njit(fastmath=True, error_model="numpy", forceinline=True)
 
 
 class Matrix(NamedTuple):
@@ -48,7 +48,7 @@ def _polynomial_exp2(exponent: Any) -> Any:
     def power(exponent: Any) -> Any:
         exponent = max(exponent, floor)
         whole = np.rint(exponent)
-        value = highest
+        value: Any = highest
         for k in range(len(coefficients)):
             value = value * (exponent - whole) + coefficients[k]
         return value * integer((np.int32(whole) + bias) << mantissa_bits).view(real)
@@ -156,7 +156,7 @@ def prune(matrix: Matrix, first: int, last: int, depths: Array, maxima: Array) -
             _exponents(rows, i, terms, exponents)
             # The anchor's exponent is now 0. Floats above 0 are in the order of their bits, and
             # only a maximum of integers vectorises.
-            bits = 0
+            bits: Any = 0
             for j in range(len(exponents)):
                 bits = max(bits, np.float64(exponents[j]).view(np.int64))
             lead = exponents.dtype.type(np.int64(bits).view(np.float64))

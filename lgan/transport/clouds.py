@@ -28,7 +28,7 @@ class Cloud:
     def mass(self) -> Tensor:
         return self.weights.sum(-1, keepdim=True)
 
-    def for_solver(self, dtype: torch.dtype) -> "Cloud":
+    def for_solver(self, dtype: torch.dtype, balanced: bool) -> "Cloud":
         """Detached, in `dtype`, and with positive weights."""
         points, weights = self.points.detach().to(dtype), self.weights.detach().to(dtype)
         floor = LIGHTEST * weights.mean(-1, keepdim=True)
@@ -37,6 +37,9 @@ class Cloud:
             heaviest = points.take_along_dim(weights.argmax(-1, keepdim=True), dim=1)
             points = torch.where(weights.mT == 0, heaviest, points)
             weights = torch.maximum(weights, floor)
+        if balanced and dtype == torch.float64:
+            # Masses that differ by a float32's rounding would leave the dual without a maximum.
+            weights = weights / weights.sum(-1, keepdim=True)
         return Cloud(points, weights)
 
     def mean(self) -> Tensor:

@@ -21,6 +21,8 @@ FLOAT32_SHARPNESS = 1e5
 RESOLUTION = {torch.float32: 5e-5, torch.float64: 1e-13}
 # A truncated kernel takes the large terms out of its exponents in float64, and so resolves more.
 SPARSE_RESOLUTION = 0.04
+# The same for a gradient, as a share of the radius for each unit of mass.
+FLOAT32_PULL = 1e-4
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,20 @@ def _solve_terms(
     return Transport(cross.value - baseline, cross, self_terms, data, settings)
 
 
+def _is_resolved(result: Transport, squared_radius: Tensor) -> bool:
+    """Whether a float32 result is clear of its rounding."""
+    settings, cross = result._settings, result._cross
+    least = settings.resolution * squared_radius + RESOLUTION[torch.float32] * settings.eps
+    resolved = result.value.flatten() >= least
+    if settings.rho is not None:
+        # Destroyed mass has a cost and no gradient, so a large value doesn't vouch for it.
+        for side, solution in enumerate((cross, cross.flipped())):
+            if (gradient := _point_gradient(result, solution, side)) is not None:
+                pull = gradient.norm(dim=2).sum(1) / solution.x.cloud.mass.flatten()
+                resolved &= pull >= FLOAT32_PULL * squared_radius.sqrt()
+    return bool(resolved.all())
+
+
 def _solve_precisely(
     x: Cloud,
     y: Cloud,
@@ -160,21 +176,20 @@ def _solve_precisely(
     solve_terms: Callable[[Cloud, Cloud, Transport | None], Transport],
 ) -> Transport:
     """Solve in the clouds' type, or in float64 where float32 can't give the tolerance."""
-    first, second = x.for_solver(x.points.dtype), y.for_solver(x.points.dtype)
+    balanced = settings.rho is None
+    first, second = (cloud.for_solver(x.points.dtype, balanced) for cloud in (x, y))
     if x.points.dtype == torch.float64 or x.points.device.type == "mps":
         return solve_terms(first, second, start)
-    origins = first.mean(), (second if settings.rho is None else first).mean()
+    origins = first.mean(), (second if balanced else first).mean()
     offsets = torch.cat([first.points - origins[0], second.points - origins[1]], 1)
     norms = offsets.square().sum(-1)
     if 1e-20 < settings.eps < 1e20 and float(norms.amax()) < FLOAT32_SHARPNESS * settings.eps:
         result = solve_terms(first, second, start)
-        least = (
-            result._settings.resolution * norms.mean(1) + RESOLUTION[torch.float32] * settings.eps
-        )
-        if result.converged and bool((result.value.flatten() >= least).all()):
+        if result.converged and _is_resolved(result, norms.mean(1)):
             return result
         start = result if result.converged else start
-    return solve_terms(x.for_solver(torch.float64), y.for_solver(torch.float64), start)
+    first, second = (cloud.for_solver(torch.float64, balanced) for cloud in (x, y))
+    return solve_terms(first, second, start)
 
 
 def solve(
@@ -240,16 +255,21 @@ def solve(
     return replace(result, value=value.reshape(batch))
 
 
+def _point_gradient(result: Transport, cross: Solution, side: int) -> Tensor | None:
+    if cross.x.gradient is None or not result._self_terms:
+        return cross.x.gradient
+    own = result._self_terms[side].x.gradient
+    assert own is not None
+    return cross.x.gradient - own
+
+
 def _gradients(
     result: Transport, cross: Solution, side: int, cloud: Cloud, in_weights: bool
 ) -> list[Tensor | None]:
     """The gradients in the points and the weights of `cloud`, the first argument of `cross`."""
     own = result._self_terms[side] if result._self_terms else None
-    points, weights = cross.x.gradient, None
+    points, weights = _point_gradient(result, cross, side), None
     if points is not None:
-        if own is not None:
-            assert own.x.gradient is not None
-            points = points - own.x.gradient
         points = points * (cloud.weights.mT > 0)
     if in_weights:
         weights = _weight_gradient(cross, cloud)

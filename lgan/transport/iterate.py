@@ -13,6 +13,7 @@ LARGEST_SCALING = 8.0
 # A column that a truncated kernel has left out of every row is taken to have this share of its
 # target. It has less, so its step falls short and never overshoots.
 STARVED = 1e-4
+NEGLIGIBLE_MASS = 1e-8
 # An accelerator takes this many steps of a loop between two reads by the host.
 ACCELERATOR_BLOCK = 4
 
@@ -42,6 +43,14 @@ class DualIterate:
 
     `softness` is eps / rho, which is 0 for balanced transport.
     """
+
+    u: Tensor
+    row_mass: Tensor
+    # These are as of the last `measure`. The spread is the larger of a column's mass and target.
+    column_mass: Tensor
+    residual: Tensor
+    spread: Tensor
+    error: Tensor
 
     def __init__(self, x: Cloud, y: Cloud, rho: float | None, factory: KernelFactory) -> None:
         self.x, self.y, self.a, self.b, self.rho = x, y, x.weights, y.weights, rho
@@ -98,7 +107,11 @@ class DualIterate:
 
     def relative_size(self, residual: Tensor, masses: Tensor) -> Tensor:
         squared = dot(residual, residual / masses)
-        return (squared if self.rho is None else squared / masses.sum(-1, keepdim=True)).sqrt_()
+        return (squared if self.rho is None else squared / self.total_mass()).sqrt_()
+
+    def total_mass(self) -> Tensor:
+        """What errors are relative to. A plan that moves next to nothing needn't do so exactly."""
+        return torch.add(self.spread, self.b, alpha=NEGLIGIBLE_MASS).sum(-1, keepdim=True)
 
     @property
     def f(self) -> Tensor:

@@ -13,11 +13,15 @@ __all__ = ["LOG2_E", "Kernel", "KernelFactory", "is_sparse", "kernel_for", "squa
 DENSE_ENTRIES, ACCELERATOR_DENSE_ENTRIES = 2**26, 2**27
 # Above this many entries, in this dimension or less, truncation repays the import of Numba.
 SPARSE_ENTRIES, SPARSE_DIM = 2**23, 8
+# Once Numba is needed anyway, truncation pays from this many entries.
+SMALLEST_TRUNCATED = 2**18
 
 
 def is_large_and_low(x: Tensor, y: Tensor) -> bool:
     """Whether it pays to look for nearby points, or to merge them."""
-    return x.shape[2] <= SPARSE_DIM and x.shape[1] * y.shape[1] > SPARSE_ENTRIES
+    entries = x.shape[1] * y.shape[1]
+    many = entries > SMALLEST_TRUNCATED and len(x) * entries > DENSE_ENTRIES
+    return x.shape[2] <= SPARSE_DIM and (entries > SPARSE_ENTRIES or many)
 
 
 def is_sparse(x: Tensor, y: Tensor) -> bool:

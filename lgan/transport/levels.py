@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lgan.transport.clouds import Cloud
 from lgan.transport.iterate import DualIterate
-from lgan.transport.kernels import SPARSE_DIM, SPARSE_ENTRIES, is_large_and_low
+from lgan.transport.kernels import SMALLEST_TRUNCATED, SPARSE_DIM, SPARSE_ENTRIES, is_large_and_low
 from lgan.transport.protocol import Kernel, KernelFactory, squared_norms
 
 # The side of a cell whose points are merged, over the square root of eps. The last eps is
@@ -15,8 +15,6 @@ from lgan.transport.protocol import Kernel, KernelFactory, squared_norms
 CELL, FINE_CELL = 1.0, 0.3
 # A coarser problem is worth its set-up if it has at most this share of the pairs.
 WORTHWHILE = 0.3
-# Once Numba is loaded, truncation pays from this many entries.
-SMALLEST_TRUNCATED = 2**18
 # Large odd numbers, which hash a cell's coordinates.
 _MIXERS = [pow(0x5851F42D4C957F2D, power + 1, 2**63) for power in range(SPARSE_DIM)]
 

@@ -76,10 +76,10 @@ def _solution(
     x_gradient = y_gradient = None
     # The envelope theorem: each point is pulled towards the mean of its targets under the plan.
     if wanted[0]:
-        pulled = state.kernel.apply((state.v.mT * y).mT) * state.u
+        pulled = state.kernel.apply(y.mT.contiguous() * state.v) * state.u
         x_gradient = 2 * (state.row_mass.mT * (x + offset) - pulled.mT)
     if wanted[1]:
-        pulled = state.kernel.transpose(state.u * x.mT) * state.v
+        pulled = state.kernel.transpose(x.mT.contiguous() * state.u) * state.v
         y_gradient = 2 * (state.column_mass.mT * (y - offset) - pulled.mT)
         if state.rho is None:
             # Far apart clouds would multiply the small marginal error by their distance.
@@ -114,10 +114,8 @@ def solve_self(cloud: Cloud, settings: Settings, gradient: bool) -> Solution:
     # puts at most eps e^2 into the value, and into the square of the gradient.
     spread = dot(squared_norms(centred.points), cloud.weights) / cloud.mass + settings.eps
     share = 0.1 * settings.resolution * settings.tolerance ** (2 if gradient else 1)
-    allowed = (spread * (share / settings.eps)).sqrt_()
-    allowed = allowed.clamp_(max=settings.tolerance).clamp_(
-        min=torch.finfo(spread.dtype).eps ** 0.7
-    )
+    allowed = (spread * (share / settings.eps)).sqrt_().clamp_(max=settings.tolerance)
+    allowed.clamp_(min=torch.finfo(spread.dtype).eps ** 0.7)
     converged = solve_symmetric(state, settings.eps, allowed, settings.max_iterations)
     return _solution(state, converged, (origin, origin), (gradient, False))
 

@@ -88,12 +88,11 @@ class ShardedSparseKernel(ShardedKernel):
 
 def summed(part: Tensor) -> Tensor:
     """The sum of `part` over all ranks, with the same bits on each. It may overwrite `part`."""
-    rank, ranks = dist.get_rank(), dist.get_world_size()
+    rank, ranks, part = dist.get_rank(), dist.get_world_size(), part.contiguous()
     if not part.is_cpu or ranks > MOST_DIRECT_RANKS or part.numel() > LARGEST_DIRECT:
         dist.all_reduce(part)
         return part
     # gloo's all_reduce takes two rounds and a worker thread, which a short vector can't repay.
-    part = part.contiguous()
     parts = [part if other == rank else torch.empty_like(part) for other in range(ranks)]
     others = [other for other in range(ranks) if other != rank]
     receiving = [dist.irecv(parts[other], other) for other in others]

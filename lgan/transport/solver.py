@@ -16,8 +16,9 @@ from torch import Tensor
 from lgan.transport.clouds import Cloud
 from lgan.transport.iterate import DualIterate, soft_transform
 from lgan.transport.levels import Levels
-from lgan.transport.newton import FIRST_BUMPS, Newton
+from lgan.transport.newton import Newton
 from lgan.transport.protocol import dot, squared_norms
+from lgan.transport.stopping import excess_error
 
 ANNEALING_FACTOR = 4.0
 # The marginal error at which an annealing stage is good enough to start the next, and the most
@@ -35,8 +36,8 @@ FORCING = 0.2
 # A warm start that leaves more error than this is slower than annealing.
 WARM_ERROR = 0.3
 PATIENCE = 8
-# Error that cancels within regions, of which there are this many or more, moves mass only locally.
-FEWEST_REGIONS = 8
+# A weaker response than this would turn the rounding of the total mass into long steps.
+LEAST_RESPONSE = 1e-4
 # A self term's error has its rates in [0, 1]. Each step removes one of these, which are spread
 # (as Leja points are) so that all rates fall by about 6 a step.
 SYMMETRIC_RATES = (1.0, 0.1, 0.55, 0.85, 0.3, 0.02)
@@ -44,20 +45,9 @@ SYMMETRIC_RATES = (1.0, 0.1, 0.55, 0.85, 0.3, 0.02)
 Allowance = Callable[[], Tensor]
 
 
-def _excess(state: DualIterate, newton: Newton, allowed: Tensor) -> float:
-    """The error over what is allowed. The allowance is for mass that must cross the whole cloud."""
-    finest = 16 * torch.finfo(allowed.dtype).eps
-    if newton.direct:
-        return float((state.error / allowed.clamp(min=finest)).amax())
-    leniency = math.sqrt(state.b.shape[2] / (FEWEST_REGIONS if state.truncated else FIRST_BUMPS))
-    local = float((state.error / (leniency * allowed).clamp(min=finest)).amax())
-    if local > 1 and not state.truncated:
-        return local
-    if state.truncated:
-        crossing = 2 * state.kernel.transport_bound(state.residual) / state.spread.sum(-1, True)
-    else:
-        crossing = state.relative_size(*map(newton.space.restrict, (state.residual, state.spread)))
-    return max(local, float((crossing.fmin(state.error) / allowed.clamp(min=finest / 2)).amax()))
+class _Steps(NamedTuple):
+    plain: Tensor
+    taken: Tensor
 
 
 def _solve_stage(
@@ -70,13 +60,13 @@ def _solve_stage(
     newton.forget()
     previous, slow, steps = math.inf, False, 1
     milestone, rounds_left = math.inf, patience
-    last: tuple[Tensor, Tensor] | None = None
+    last: _Steps | None = None
     while True:
         worst = float(state.measure().amax())
         if allowed is None:
             excess = 0.0 if worst <= STAGE_ERROR else math.inf
         else:
-            excess = _excess(state, newton, allowed()) if worst <= LOOSEST else math.inf
+            excess = excess_error(state, newton, allowed()) if worst <= LOOSEST else math.inf
         if excess <= 1:
             return True
         if worst < milestone / 2:
@@ -92,24 +82,35 @@ def _solve_stage(
             state.advance(_scaling_step(state))
             state.measure()
             newton.step(min(FORCING, max(0.5 / excess, math.sqrt(worst))))
-            continue
-        for index in range(steps):
-            if index:
-                state.measure()
-            plain = step = _scaling_step(state)
-            if last is not None:
-                # Barzilai and Borwein's length, from how little the last step changed the next.
-                change = last[0] - plain
-                weighted = change * state.target
-                length = dot(last[1], weighted) / dot(change, weighted)
-                step = plain * length.nan_to_num_(1).clamp_(1, LONGEST_SCALING)
-            last = plain, step
-            state.advance(step, may_read=not index)
+        else:
+            last = _take_scaling_steps(state, steps, last)
+
+
+def _take_scaling_steps(state: DualIterate, count: int, last: _Steps | None) -> _Steps | None:
+    """Only the first of them reads back to the host."""
+    for index in range(count):
+        if index:
+            state.measure()
+        plain = step = _scaling_step(state)
+        if last is not None:
+            # Barzilai and Borwein's length, from how little the last step changed the next.
+            change = last.plain - plain
+            weighted = change * state.target
+            length = dot(last.taken, weighted) / dot(change, weighted)
+            step = plain * length.nan_to_num_(1).clamp_(1, LONGEST_SCALING)
+        last = _Steps(plain, step)
+        state.advance(step, may_read=not index)
+    return last
 
 
 def _scaling_step(state: DualIterate) -> Tensor:
     step = (state.target / state.column_mass).log_()
-    return step / (1 + state.softness) if state.softness else step
+    if not state.softness:
+        return step
+    # The total mass answers a constant step only weakly, so that part is solved for by itself.
+    overall = (state.target.sum(-1, True) / state.column_mass.sum(-1, True)).log_()
+    response = state.softness * (2 + state.softness) / (1 + state.softness)
+    return (step - overall) / (1 + state.softness) + overall / max(response, LEAST_RESPONSE)
 
 
 class _Stage(NamedTuple):
@@ -186,10 +187,8 @@ def solve_dual(
     # On few columns, one more stage at the top costs less than the Newton steps that it saves.
     stages += bool(stages and newton.direct)
     # Stages on merged points cost little, so they leave less than one point's mass astray.
-    one_point = state.a.new_full((), 1 / state.a.shape[2])
-    _anneal(
-        levels, newton, eps, stages, (lambda: one_point) if levels.many else None, max_iterations
-    )
+    one_point = (lambda: state.a.new_full((), 1 / state.a.shape[2])) if levels.many else None
+    _anneal(levels, newton, eps, stages, one_point, max_iterations)
     if _solve_stage(state, newton, allowed, max_iterations, PATIENCE):
         return True
     if state.iterations >= max_iterations:

@@ -21,7 +21,7 @@ from lgan.transport.tree import (
 )
 
 # An entry is left out if, with every other in its row or column as large, the sum would lose less
-# than this share. The true loss is thousands of times smaller, as most entries are far below it.
+# than this share. The true loss is far smaller, as most entries are far below the cut.
 LOSS = {torch.float32: 1e-2, torch.float64: 1e-7}
 # Blocks hold this much more, in the exponent, and so last until the scalings have moved as far.
 MARGIN = 2.0
@@ -109,9 +109,8 @@ class SparseKernel:
         return sum(others, first)
 
     def transport_bound(self, imbalance: Tensor) -> Tensor:
-        bound = transport_bound(
-            self._columns, self._batch, self._sorted(imbalance, self._columns)[0]
-        )
+        in_order = self._sorted(imbalance, self._columns)[0]
+        bound = transport_bound(self._columns, self._batch, in_order)
         return torch.from_numpy(bound).to(self._dtype).view(-1, 1, 1)
 
     def _search(self, moved: Array, faintness: Array) -> Array:

@@ -102,6 +102,19 @@ def test_a_solve_by_conjugate_gradients_is_shared_out_by_rows():
     assert relative_error(ranks[0][0], expected) < 1e-6
 
 
+def truncated_solve():
+    random = torch.Generator().manual_seed(0)
+    x, y = (torch.rand(n, 2, generator=random).requires_grad_() for n in (3101, 2900))
+    value = solve(x, y**2, 1e-3, rho=1.0, kernel=sharded.sharded_kernel).checked_value()
+    return torch.cat(torch.autograd.grad(value, (x, y)))
+
+
+def test_a_truncated_kernel_is_shared_out_by_rows():
+    expected, (first, second) = truncated_solve(), results(2, truncated_solve)
+    assert torch.equal(first, second)
+    assert relative_error(first, expected) < 0.005
+
+
 def fit_in_own_folder(folder):
     os.chdir(folder / str(dist.get_rank()))
     fit("wgan", [Checkpoints("checkpoints")], max_steps=4, logger=CSVLogger("."))

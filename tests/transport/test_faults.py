@@ -1,5 +1,8 @@
 """The faults that users report in other transport libraries, and bad input."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -129,3 +132,20 @@ def test_a_potential_refuses_points_of_another_batch_shape():
     assert result.x_potential(x).shape == result.x_potential(x[0, 0]).shape == (2, 3, 4)
     with pytest.raises(InputError, match="batch dimensions"):
         result.x_potential(x.transpose(0, 1))
+
+
+def test_unbalanced_clouds_too_far_apart_to_move_any_mass_converge(pair):
+    x, y = (cloud.detach()[:, :3].double() / 4 for cloud in pair)
+    value = sinkhorn_divergence(x, y + 3, 1e-3, rho=0.05, debias=False)
+    assert float(value) == pytest.approx(2 * 0.05 + 1e-3)
+
+
+def test_float32_weights_do_not_spoil_a_tiny_value_between_clouds_of_different_sizes():
+    x, y = (torch.linspace(0, 1, n)[:, None] for n in (400, 401))
+    expected = sinkhorn_divergence(x.double(), y.double(), 1.7, tolerance=1e-5)
+    assert float(sinkhorn_divergence(x, y, 1.7)) == pytest.approx(float(expected), rel=0.01, abs=0)
+
+
+def test_small_problems_do_not_import_numba():
+    code = "import sys, torch, lgan; lgan.sinkhorn_divergence(*torch.rand(2, 1000, 2), eps=0.1)"
+    subprocess.run([sys.executable, "-c", f"{code}; assert 'numba' not in sys.modules"], check=True)

@@ -17,7 +17,7 @@ from lgan.transport.levels import merged
 from lgan.transport.sparse import SparseKernel
 from lgan.transport.streamed import StreamedKernel, SymmetricKernel
 
-N, M = 3100, 2900  # The least that is truncated and merged.
+N, M = 3100, 2900  # About the least that is truncated and merged.
 
 
 def normal(*shape, seed=0):
@@ -63,9 +63,9 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_the_plan_of_all_pairs_has_the_right_marginals_and_gives_the_gradients(name):
     x, y, options = CASES[name]
-    options = {"eps": 2e-3, "a": torch.full((N,), 1 / N)[: len(x)] * N / len(x)} | options
-    eps, rho, a = options["eps"], options.get("rho", math.inf), options["a"].double()
-    b = options.get("b", torch.full((len(y),), 1 / len(y))).double()
+    a, b = (torch.full((len(cloud),), 1 / len(cloud)) for cloud in (x, y))
+    options = {"eps": 2e-3, "a": a, "b": b} | options
+    eps, rho, a, b = options["eps"], options.get("rho", math.inf), options["a"], options["b"]
     x, y = x.clone().requires_grad_(), y.clone().requires_grad_()
     result = solve(x, y, debias=False, **options)
     found = torch.autograd.grad(result.checked_value(), (x, y))
