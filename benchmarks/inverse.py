@@ -45,7 +45,7 @@ def field(kernel: str, seed: int) -> dict[str, float]:
         y.flatten(1)[:, seen].double() @ gain,
         (prior - prior[seen].T @ gain).diag().sqrt(),
     )
-    samples, truth = model.sample(200, given=y, seed=seed).flatten(2), truth.flatten(1)
+    samples, truth = model.sample(500, given=y, seed=seed).flatten(2), truth.flatten(1)
     low, high = samples.quantile(torch.tensor([0.05, 0.95]), dim=1)
     covered, sd_error = ((low <= truth) & (truth <= high)).float(), (samples.std(1) / exact_sd - 1)
     ratio = (samples.mean(1) - truth).square().mean() / (exact_mean - truth).square().mean()
@@ -60,7 +60,7 @@ def field(kernel: str, seed: int) -> dict[str, float]:
 
 
 def flow_matching(
-    images: Tensor, mask: Tensor, seconds: float, warp: bool, width: int = 24
+    images: Tensor, mask: Tensor, seconds: float, warp: bool
 ) -> Callable[..., Tensor]:
     """Conditional flow matching on lgan's U-Net, for as long as lgan trained.
 
@@ -71,7 +71,7 @@ def flow_matching(
     held_out, train = ((images - mean) / scale).split(
         [len(images) // 10, len(images) - len(images) // 10]
     )
-    net = UNetGenerator(16, images.shape[1:], (3, *images.shape[2:]), width)
+    net = UNetGenerator(16, images.shape[1:], (3, *images.shape[2:]))
     average, optimizer = (
         copy.deepcopy(net),
         torch.optim.Adam(net.parameters(), betas=(0.9, 0.99), fused=True),

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from torch import Tensor
-from torch.nn import functional
-
 from lgan.data import Rows
 from lgan.errors import InputError
 from lgan.modules.building import Group, LatentKind
@@ -12,7 +9,6 @@ from lgan.modules.conditional import ConditionalGAN
 from lgan.modules.muon import Muon
 from lgan.modules.stages import Stage
 
-MEAN_WEIGHT = 4.0
 RATE, IMAGE_RATE, IMAGE_WEIGHT_DECAY = 2e-3, 5e-3, 0.3
 
 
@@ -76,20 +72,4 @@ class KernelScoreGAN(ConditionalGAN):
         count = self.hparams.draws or (3 if self.makes_images else 8)
         draws = self.own_draws(self.batch_size, count, "latent")
         generated = self.samples_for(rows, draws)
-        losses = self.row_scores(generated, rows.x)
-        if self.makes_images:
-            losses = losses + MEAN_WEIGHT * self._mean_errors(generated, rows.x)
-        self.update_generator(losses, generated, rows)
-
-    def _mean_errors(self, generated: Tensor, x: Tensor) -> Tensor:
-        """The unbiased squared error of each row's mean, which is the least noisy guide to it.
-
-        It is divided by the batch's typical error around each pixel. That makes it scale-free, and
-        keeps the well-measured pixels from being drowned by the hidden ones.
-        """
-        errors, count = generated - x[:, None], generated.shape[1]
-        squares = errors.square().sum(1)
-        products = (errors.sum(1).square() - squares) / (count * (count - 1))
-        typical = self.ranks.total(squares.sum(0)) / (count * self.batch_size)
-        typical = functional.avg_pool2d(typical, 3, 1, 1, count_include_pad=False)
-        return (products * (typical + 1e-3 * typical.mean() + 1e-12).rsqrt()).flatten(1).mean(1)
+        self.update_generator(self.row_scores(generated, rows.x), generated, rows)

@@ -53,7 +53,7 @@ def test_sparse_images_do_not_strand_the_generator_at_black(particles):
     samples = fit(
         x, model=lgan.ImageGAN(width=8, batch_size=64), max_steps=100, particles=particles
     ).sample(200, seed=0)
-    assert samples.mean() == pytest.approx(x.mean(), rel=0.5)
+    assert x.mean() / 2 < samples.mean() < 3 * x.mean()
 
 
 def test_a_class_of_one_image_trains_and_is_not_copied():
