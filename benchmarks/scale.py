@@ -67,13 +67,12 @@ MULTISCALE = ("multiscale",)
 # Each problem and size, with its peers. Those left out would take very long.
 ROWS: dict[tuple[str, int], tuple[str, ...]] = {
     **{(name, 20_000): MULTISCALE for name in list(PROBLEMS)[:5]},
-    **{(name, 100_000): MULTISCALE for name in ("sheets_2d", "sphere_torus")},
-    **{
-        (name, 100_000): () for name in ("swiss_rolls", "clusters_2d", "gaussians_3d", "blurred_3d")
-    },
-    **{(name, 1_000_000): () for name in ("sheets_2d", "sphere_torus")},
+    ("blurred_3d", 20_000): (),
     ("gaussians_64d", 20_000): ("POT", "OTT", "geomloss"),
     ("cubes_64d", 20_000): (),
+    **{(name, 100_000): MULTISCALE for name in ("sheets_2d", "sphere_torus")},
+    **{(name, 100_000): () for name in ("swiss_rolls", "clusters_2d")},
+    ("sphere_torus", 1_000_000): (),
 }
 
 

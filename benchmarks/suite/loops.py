@@ -96,7 +96,8 @@ def around(particles: Particles, chosen: Tensor, noise: Tensor) -> Tensor:
 def transport(own: Copies, eps: float) -> Step:
     """Algorithm 1 of Luise et al., on lgan's solver and with its stratified draws."""
     particles, generator, size = own.model.latent, own.model.generator, own.batch_size
-    update, divergence = descent(own.model.parameters(), own.options.settle), SinkhornObjective()
+    update = descent(own.model.parameters(), own.options.settle)
+    divergence = SinkhornObjective(memory={})
     steps = torch.tensor([1 / size, 0.618, 0.414, 0.732][: 1 + particles.dim])
 
     def step() -> None:

@@ -222,8 +222,9 @@ class SinkhornGAN(BaseGAN):
     def _global_parts(self, held: Tensor, rest: Tensor) -> Parts:
         name, hparams, latent = self.facts["objective"], self.hparams, self.model.latent
         kernel = FusedKernel if hparams.kernel == "fused" else sharded_kernel
+        same_rows = len(rest) <= hparams.data_batch_size and not self.data.fresh
         objective = (
-            SinkhornObjective(hparams.rho, kernel)
+            SinkhornObjective(hparams.rho, kernel, self.facts if same_rows else None)
             if name == "sinkhorn"
             else GeomlossObjective(name, hparams.p, hparams.rho)
         )

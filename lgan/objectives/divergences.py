@@ -1,7 +1,7 @@
 """Divergences between a generated cloud and a real one."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -14,21 +14,43 @@ GeomlossName = Literal["geomloss", "energy", "gaussian", "laplacian"]
 # Sampling noise in a neighbourhood's gradient is many times this, and what error is left has the
 # same law in the two terms that are subtracted.
 LOCAL_TOLERANCE = 0.1
+# The last batch's share in the warm start. Averaging takes out the noise of each batch's sample.
+NEWEST = 0.3
 
 
 class SinkhornObjective:
-    """The converged S_eps. It keeps the data term for as long as the data and eps stay the same."""
+    """The converged S_eps. It keeps the data term for as long as the data and eps stay the same.
 
-    def __init__(self, rho: float | None = None, kernel: KernelFactory = kernel_for) -> None:
-        self.rho, self.kernel = rho, kernel
+    Args:
+        memory: For data that is the same at every call. The warm start is kept in it as a tensor,
+            so a run that saves it resumes to the same bits.
+    """
+
+    def __init__(
+        self,
+        rho: float | None = None,
+        kernel: KernelFactory = kernel_for,
+        memory: dict[str, Any] | None = None,
+    ) -> None:
+        self.rho, self.kernel, self._memory = rho, kernel, memory
         self._last: Transport | None = None
 
     def __call__(self, generated: Tensor, real: Tensor, eps: float) -> Tensor:
-        # No warm start. Each batch is a fresh sample, whose potentials are many eps from the last
-        # one's, so it saves no time. Without one, a resumed run also repeats every bit.
-        result = solve(generated, real, eps, rho=self.rho, cache=self._last, kernel=self.kernel)
-        self._last = result.detach()
-        return result.checked_value()
+        guess = None if self._memory is None else self._memory.get("warm_start")
+        result = solve(
+            generated,
+            real,
+            eps,
+            rho=self.rho,
+            warm_start=guess,
+            cache=self._last,
+            kernel=self.kernel,
+        )
+        value, self._last = result.checked_value(), result.detach()
+        if self._memory is not None:
+            new = result.y_guess
+            self._memory["warm_start"] = new if guess is None else guess.to(new).lerp(new, NEWEST)
+        return value
 
 
 class GeomlossObjective:

@@ -1,4 +1,4 @@
-"""Entropic optimal transport that stops on a tolerance. It needs torch alone."""
+"""Entropic optimal transport that stops on a tolerance."""
 
 from lgan.transport.divergence import Transport, sinkhorn_divergence, solve
 

@@ -11,7 +11,7 @@ from lgan.errors import ConvergenceError, InputError
 from lgan.transport.clouds import Cloud, check_positive, checked_clouds, exact_arithmetic
 from lgan.transport.kernels import KernelFactory, is_sparse, kernel_for
 from lgan.transport.limits import check_affordable
-from lgan.transport.problem import Settings, Solution, solve_pair, solve_self
+from lgan.transport.problem import Guess, Settings, Solution, solve_pair, solve_self
 
 TOLERANCE = 0.01
 MAX_ITERATIONS = 500
@@ -54,6 +54,13 @@ class Transport:
     def marginal_error(self) -> Tensor:
         """The root mean square relative error of the plan's marginals."""
         return self._cross.marginal_error.reshape(self.value.shape)
+
+    @property
+    def y_guess(self) -> Tensor:
+        """A number for each point of y, which is all that a warm start with the same y needs."""
+        guess = self._cross.y.potential
+        constant = guess.mean(-1, keepdim=True) if self._cross.rho is None else 0.0
+        return (guess - constant).reshape(*self.value.shape, -1).to(self.value.dtype)
 
     def x_potential(self, points: Tensor) -> Tensor:
         """The potential f of OT_eps(x, y) on x's side, at any points (..., count, dim)."""
@@ -128,7 +135,7 @@ def _solve_terms(
     settings: Settings,
     debias: bool,
     wanted: tuple[bool, bool],
-    warm_start: Transport | None,
+    start: Solution | Guess | None,
     cache: Transport | None,
 ) -> Transport:
     sparse = settings.kernel is kernel_for and all(is_sparse(c.points, c.points) for c in (x, y))
@@ -147,7 +154,6 @@ def _solve_terms(
         baseline = (self_terms[0].value + self_terms[1].value) / 2
         if settings.rho is not None:
             baseline = baseline - settings.eps / 2 * (x.mass - y.mass).square()
-    start = warm_start._cross if warm_start else None
     cross = solve_pair(x, y, settings, wanted, baseline, start)
     # A copy, so that a later change to the caller's tensor can't pass for the cached cloud.
     data = Cloud(y.points.clone(), y.weights.clone())
@@ -172,8 +178,8 @@ def _solve_precisely(
     x: Cloud,
     y: Cloud,
     settings: Settings,
-    start: Transport | None,
-    solve_terms: Callable[[Cloud, Cloud, Transport | None], Transport],
+    start: Solution | Guess | None,
+    solve_terms: Callable[[Cloud, Cloud, Solution | Guess | None], Transport],
 ) -> Transport:
     """Solve in the clouds' type, or in float64 where float32 can't give the tolerance."""
     balanced = settings.rho is None
@@ -187,7 +193,7 @@ def _solve_precisely(
         result = solve_terms(first, second, start)
         if result.converged and _is_resolved(result, norms.mean(1)):
             return result
-        start = result if result.converged else start
+        start = result._cross if result.converged else start
     first, second = (cloud.for_solver(torch.float64, balanced) for cloud in (x, y))
     return solve_terms(first, second, start)
 
@@ -203,7 +209,7 @@ def solve(
     rho: float | None = None,
     tolerance: float = TOLERANCE,
     max_iterations: int = MAX_ITERATIONS,
-    warm_start: Transport | None = None,
+    warm_start: Transport | Tensor | None = None,
     cache: Transport | None = None,
     kernel: KernelFactory = kernel_for,
 ) -> Transport:
@@ -220,6 +226,7 @@ def solve(
         tolerance: The relative error allowed in the value and in the gradient.
         max_iterations: The most steps to take.
         warm_start: An earlier result. Its potentials start this solve. It is the `cache` too.
+            For the same y, it can also be a result's `y_guess`, or an average of several.
         cache: An earlier result, whose OT_eps(y, y) is reused if y, b and eps are the same.
         kernel: Builds the operator that stands for the kernel matrix.
     """
@@ -227,8 +234,9 @@ def solve(
         if number is not None or name != "rho":
             check_positive(name, number)
     source, target, batch = checked_clouds(x, y, a, b, balanced=rho is None)
-    if warm_start and warm_start._data.points.shape[::2] != target.points.shape[::2]:
-        raise InputError("warm_start comes from clouds of another dimension or batch size")
+    start = None if warm_start is None else _checked_start(warm_start, target, batch)
+    if cache is None and isinstance(warm_start, Transport):
+        cache = warm_start
     settings = Settings(float(eps), rho, tolerance, max_iterations, kernel)
     inputs = source.points, source.weights, target.points, target.weights
     needed = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
@@ -240,10 +248,8 @@ def solve(
             source,
             target,
             settings,
-            warm_start,
-            lambda p, q, start: _solve_terms(
-                p, q, settings, debias, wanted, start, cache or warm_start
-            ),
+            start,
+            lambda p, q, first: _solve_terms(p, q, settings, debias, wanted, first, cache),
         )
         gradients = [
             *_gradients(result, result._cross, 0, source, needed[1]),
@@ -253,6 +259,16 @@ def solve(
         value = result.value.clamp(min=0).to(source.points.dtype)
     value = _KnownGradient.apply(value, gradients, *inputs) if any(needed) else value.clone()
     return replace(result, value=value.reshape(batch))
+
+
+def _checked_start(start: Transport | Tensor, y: Cloud, batch: torch.Size) -> Solution | Guess:
+    if isinstance(start, Transport):
+        if start._data.points.shape[::2] != y.points.shape[::2]:
+            raise InputError("warm_start comes from clouds of another dimension or batch size")
+        return start._cross
+    if start.shape != (shape := (*batch, y.points.shape[1])):
+        raise InputError(f"warm_start must have shape {shape}, but has {tuple(start.shape)}")
+    return Guess(start.detach().reshape(y.weights.shape))
 
 
 def _point_gradient(result: Transport, cross: Solution, side: int) -> Tensor | None:

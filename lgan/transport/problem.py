@@ -68,6 +68,17 @@ class Solution:
         return self.uncentred(self.centred_potential_at(centred), centred)
 
 
+@dataclass(frozen=True)
+class Guess:
+    """A potential near that of one of the centred clouds."""
+
+    potential: Tensor
+    on_y: bool = True
+
+    def flipped(self) -> "Guess":
+        return Guess(self.potential, not self.on_y)
+
+
 def _solution(
     state: DualIterate, converged: bool, origins: tuple[Tensor, Tensor], wanted: tuple[bool, bool]
 ) -> Solution:
@@ -126,7 +137,7 @@ def solve_pair(
     settings: Settings,
     wanted: tuple[bool, bool],
     baseline: Tensor | float = 0.0,
-    warm_start: Solution | None = None,
+    warm_start: Solution | Guess | None = None,
 ) -> Solution:
     """OT_eps(x, y), accurate relative to its excess over `baseline`."""
     if y.points.shape[1] > x.points.shape[1]:
@@ -151,20 +162,25 @@ def solve_pair(
         return share.minimum((share * (4 / x.points.shape[1])).sqrt_()).mul_(settings.tolerance)
 
     start = None
-    if warm_start is not None:
-        start = (
-            warm_start.flipped()
-            .centred_potential_at(
-                (y.points + (origins[1] - warm_start.y.origin)).to(warm_start.value.dtype)
-            )
-            .to(y.points.dtype)
-        )
-        if settings.rho is None:
-            moved = (origins[1] - origins[0]) - (warm_start.y.origin - warm_start.x.origin)
-            start = start - 2 * dot(y.points, moved.to(start.dtype)).mT
+    if isinstance(warm_start, Guess):
+        start = warm_start.potential.to(y.points)
+        if not warm_start.on_y:
+            start = soft_transform(y.points, x, start, eps, settings.rho, settings.kernel)
+    elif warm_start is not None:
+        start = _carried(warm_start, y.points, origins, settings.rho is None)
     levels = Levels(state, settings.kernel)
     converged = solve_dual(levels, eps, _easy_eps(x, y), allowed, settings.max_iterations, start)
     return _solution(state, converged, origins, wanted)
+
+
+def _carried(old: Solution, y: Tensor, origins: tuple[Tensor, Tensor], balanced: bool) -> Tensor:
+    """An earlier potential, at the centred points `y` of a problem with other origins."""
+    points = (y + (origins[1] - old.y.origin)).to(old.value.dtype)
+    potential = old.flipped().centred_potential_at(points).to(y.dtype)
+    if not balanced:
+        return potential
+    moved = (origins[1] - origins[0]) - (old.y.origin - old.x.origin)
+    return potential - 2 * dot(y, moved.to(y.dtype)).mT
 
 
 def _easy_eps(x: Cloud, y: Cloud) -> float:

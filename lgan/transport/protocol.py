@@ -40,6 +40,11 @@ class Sweeping(Protocol):
     def sweep(self, scaling: Tensor, weights: Tensor, power: float) -> tuple[Tensor, Tensor]:
         """s = K scaling, and K^T (`row_masses` / s)."""
 
+    def absorb_and_sweep(
+        self, offset: Tensor, eps: float, weights: Tensor, power: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The shifts, and then the sweep of a scaling of ones. It may be left out."""
+
 
 class Truncated(Protocol):
     """An operator that leaves out the entries that don't matter to the present plan."""

@@ -37,7 +37,6 @@ class StreamedKernel:
     def absorb_and_sweep(
         self, offset: Tensor, eps: float, weights: Tensor, power: float
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The shifts, and then the sweep of a scaling of ones, from one pass."""
         absorbed = ((rows, tiles.exponentiate(t)) for rows, t in self._absorbing(offset, eps))
         sums = self._sweep(absorbed, torch.ones_like(offset), weights, power)
         return self._shift, *sums

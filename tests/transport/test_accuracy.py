@@ -168,6 +168,17 @@ def test_a_warm_start_saves_iterations_and_changes_nothing_else(sizes):
     assert float(warm.value) == pytest.approx(float(cold.value), rel=1e-3)
 
 
+@pytest.mark.parametrize("sizes", [(100, 300), (300, 100)])
+@pytest.mark.parametrize("rho", [None, 1.0])
+def test_a_guess_is_a_warm_start_and_a_wrong_one_is_harmless(sizes, rho):
+    x, y = (Spiral().sample(n, n) for n in sizes)
+    cold = solve(x, y, 0.005, rho=rho)
+    warm, misled = (solve(x, y, 0.005, rho=rho, warm_start=k * cold.y_guess) for k in (1, -50))
+    assert warm.iterations <= 2
+    for result in (warm, misled):
+        assert float(result.checked_value()) == pytest.approx(float(cold.value), rel=1e-3)
+
+
 def test_the_data_term_is_cached_only_while_the_data_is_the_same():
     x, y = clouds(20, 30, 2)
     first, built = solve(x, y, 0.1), []

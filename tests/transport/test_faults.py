@@ -116,6 +116,7 @@ def test_an_unconverged_solve_says_so(pair):
         ({"eps": 0.0}, "eps must be a positive"),
         ({"eps": float("nan")}, "eps must be a positive"),
         ({"rho": -1.0}, "rho must be a positive"),
+        ({"warm_start": torch.ones(2)}, r"warm_start must have shape \(3,\)"),
         ({"a": torch.ones(2)}, "must have shape"),
         ({"a": torch.tensor([1.0, -1.0, 1.0])}, "non-negative"),
         ({"b": torch.zeros(3)}, "not all zero"),
