@@ -7,7 +7,7 @@ from common import Results, fit_lgan, parser, timed, warm_up
 from digits import HELD_OUT, Judge, mnist, save_grid
 
 import lgan
-from lgan.metrics import copy_rate
+from lgan.metrics import closeness_to_train, copy_rate
 
 SAMPLES = 4_000
 
@@ -23,14 +23,13 @@ def main() -> None:
 
     def judged(samples: torch.Tensor) -> dict[str, float]:
         shares = 100 * judge(samples).argmax(1).bincount(minlength=10) / len(samples)
+        clouds = [x.flatten(1) for x in (samples, train, held_out)]
         return {
             "Frechet": judge.frechet(samples, held_out),
             "rarest digit %": float(shares.min()),
             "commonest %": float(shares.max()),
-            # On sets of one size, where copies would score 1.
-            "copy rate": float(
-                copy_rate(*(x.flatten(1) for x in (samples, train[:HELD_OUT], held_out)))
-            ),
+            "copy rate": float(copy_rate(*clouds)),
+            "closeness": float(closeness_to_train(*clouds)),
         }
 
     def measure(latent: str, cost: str) -> dict[str, float]:
@@ -52,7 +51,7 @@ def main() -> None:
         save_grid(samples[:, :14], options.out / f"digits_{latent}_{cost}.png")
         return {"seconds": seconds} | judged(samples.flatten(0, 1)) | more
 
-    results.run(lambda: judged(train), latent="training images", cost="", seed=seed)
+    results.run(lambda: judged(train), latent="data", cost="none", seed=seed)
     for latent in "particles", "fixed", "random", "classes":
         results.run(partial(measure, latent, "features"), latent=latent, cost="features", seed=seed)
     for cost in "pixels", "learned":

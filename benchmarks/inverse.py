@@ -214,7 +214,11 @@ def main() -> None:
         short = judged(
             partial(sample, steps=8), truth, judge, options.out / "inpainting_flow_short.png"
         )
-        return {"seconds": seconds} | full | {"energy score, 8 steps": short["energy score"]}
+        return (
+            {"seconds": seconds}
+            | full
+            | {f"{name}, 8 steps": value for name, value in short.items()}
+        )
 
     for kind in lgan.InverseGAN, lgan.InverseWGAN:
         digits.run(partial(one_pass, kind), task="mnist", model=kind.__name__, seed=seed)
