@@ -129,9 +129,7 @@ class ArrayEncoding(ShapedEncoding):
     ) -> None:
         super().__init__(row_shape, dtype, is_tensor, given)
         self.specs, self.names = specs, element_names(self.shape, given)
-        # Image models that were saved before ImageEncoding have one map for each channel.
-        is_per_element = len(specs) == len(self.names)
-        self.numbers = NumberMap(specs, self.shape if is_per_element else (len(specs), 1, 1))
+        self.numbers = NumberMap(specs, self.shape)
 
     @classmethod
     def fit(cls, values: Any, given: bool, kinds: Mapping[str, str] | None, bounds: Any) -> Self:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lgan.data import DataModule
 from lgan.encoding.column import Column
-from lgan.figures.panels import dots, frame, is_image, marginal, mosaic, positions
+from lgan.figures.panels import dots, frame, marginal, mosaic, positions, suits_mosaic
 from lgan.figures.style import GENERATED, REAL, grid, legend
 from lgan.latents.embedding import principal_embedding
 from lgan.metrics.held_out_images import generated_images, image_encoding, makes_images
@@ -68,7 +68,7 @@ def _pixel_clouds(model: Model, data: DataModule, seed: int) -> Clouds:
 
 def side_by_side(left: Any, right: Any, clouds: Clouds, shape: tuple[int, ...]) -> None:
     """The data and the samples on the same scales, in 3-D if the panels are."""
-    if is_image(shape):
+    if suits_mosaic(shape):
         mosaic(left, clouds.real, shape, clouds.real)
         mosaic(right, clouds.generated, shape, clouds.real)
     else:

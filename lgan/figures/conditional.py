@@ -12,7 +12,7 @@ from lgan.data import DataModule, Rows
 from lgan.encoding.column import Column
 from lgan.errors import InputError
 from lgan.figures.images import image_grid, image_posterior
-from lgan.figures.panels import IMAGES_ACROSS, dots, frame, is_image, mosaic, view_range
+from lgan.figures.panels import IMAGES_ACROSS, dots, frame, mosaic, suits_mosaic, view_range
 from lgan.figures.style import (
     BASELINE,
     GENERATED,
@@ -38,7 +38,7 @@ LEVELS = torch.tensor([0.05, 0.25, 0.5, 0.75, 0.95], dtype=torch.float64)
 
 def panel_count(model: Model, most: int) -> int:
     encoding = model.x_encoding
-    return 1 if is_image(encoding.shape) else min(most, len(encoding.names))
+    return 1 if suits_mosaic(encoding.shape) else min(most, len(encoding.names))
 
 
 def draw_predictions(panels: list[Any], model: Model, data: DataModule, seed: int = 0) -> None:
@@ -48,7 +48,7 @@ def draw_predictions(panels: list[Any], model: Model, data: DataModule, seed: in
     held_out = len(data.test.x) > 0
     rows, title = (data.test, "Held-out rows") if held_out else (data.train, "Training rows")
     shape, size = model.x_encoding.shape, len(model.x_encoding.names)
-    if is_image(shape):
+    if suits_mosaic(shape):
         x, y = _some(rows, IMAGES_ACROSS, seed)
         images = model.decode(torch.cat([x[:, None], _draws(model, y, IMAGES_ACROSS - 1, seed)], 1))
         mosaic(panels[0], images.flatten(0, 1), shape, images[:, 0])

@@ -90,7 +90,8 @@ def _level_bars(axes: Axes, real: Tensor, generated: Tensor, column: Column) -> 
     label_axis(axes, "x", Column(column.name, "number", "float64"))
 
 
-def is_image(shape: tuple[int, ...]) -> bool:
+def suits_mosaic(shape: tuple[int, ...]) -> bool:
+    """Whether rows are best seen as pictures, with or without a channel axis."""
     return len(shape) in (2, 3) and min(shape[-2:]) >= 6
 
 

@@ -7,7 +7,7 @@ from lgan.figures.clouds import draw_clouds, draw_marginals, side_by_side
 from lgan.figures.conditional import draw_predictions, panel_count
 from lgan.figures.images import image_grid, image_posterior
 from lgan.figures.latents import draw_latent
-from lgan.figures.panels import is_image
+from lgan.figures.panels import suits_mosaic
 from lgan.figures.style import grid
 from lgan.metrics.held_out_images import is_image_posterior, makes_images
 from lgan.model import Model
@@ -54,7 +54,7 @@ def _summary(model: Model, data: DataModule, seed: int, whole: bool) -> Figure:
         across, clouds = 2 + whole, draw_clouds(model, data, seed)
         solid = is_solid(model) * (across if model.latent.dim == 3 else 2)
         # A projection hides the columns themselves, so the worst of them go beneath it.
-        beneath = across * (whole and width > 2 and not solid and not is_image(shape))
+        beneath = across * (whole and width > 2 and not solid and not suits_mosaic(shape))
         figure, panels = grid(across + beneath, across, PANEL, solid)
         side_by_side(panels[0], panels[1], clouds, shape)
         if beneath:

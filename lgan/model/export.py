@@ -32,8 +32,9 @@ def export(model: Model, path: str | PathLike[str]) -> None:
     """
     if Path(path).suffix != ".pt2":
         raise InputError(f"{path}: the name must end in .pt2, as torch.export.load expects.")
-    problem = model.condition_encoder
-    if isinstance(problem, InverseProblem) and isinstance(problem.linear, LinearCallable):
+    # A subclass may have put its problem inside another encoder, or use it for consistency alone.
+    parts = *model.modules(), getattr(model.consistency, "__self__", None)
+    if any(isinstance(p, InverseProblem) and isinstance(p.linear, LinearCallable) for p in parts):
         raise InputError(
             "This model inverts your operator by autograd, which a program can't do. Subclass "
             "lgan.operators.Operator with a back_project of your own, or use model.save."

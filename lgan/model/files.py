@@ -100,6 +100,6 @@ def _from_parts(contents: dict[str, Any], path: str | PathLike[str], operator: A
         return Model(latent, generator, x, y, encoder, origin=origin)
     if operator is None:
         operator = saved_operator(origin["hyperparameters"]["operator"])
-    problem = InverseProblem(**config | {"operator": operator}).bind(x, y)
+    problem = InverseProblem(**config | {"operator": operator}).bind(x, y, origin["facts"])
     step = problem.project if problem.consistent else None
     return Model(latent, generator, x, y, problem, step, origin, problem.measure)

@@ -191,7 +191,7 @@ class BuiltModule(LightningModule):
     def _construct(cls, origin: dict[str, Any], **changes: Any) -> Self:
         """A module made as a saved one was, with no networks yet."""
         saved = own_hyperparameters(origin["hyperparameters"])
-        names = origin.get("arguments", saved)
+        names = origin["arguments"]
         module = cls(**{name: saved[name] for name in saved if name in names} | changes)
         module.hparams.update(saved | changes)
         return module

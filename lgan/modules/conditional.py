@@ -144,8 +144,9 @@ class ConditionalGAN(BaseGAN):
             latent: Latent = conditional_particles(
                 dim, y[0].numel(), plan.count, self.split(), data.fresh
             )
-        elif wants_maps and (plan is None or plan == ParticlePlan()):
-            latent = FixedLatent(dim, self.hparams.latent)  # Particles add nothing to noise maps.
+        elif wants_maps and self.wants_particles and plan == ParticlePlan():
+            # Particles that nobody asked for add nothing to noise maps.
+            latent = FixedLatent(dim, self.hparams.latent)
         else:
             latent = self.plain_latent(dim)
         self.assemble(latent, data.x_encoding, data.y_encoding)

@@ -53,7 +53,8 @@ def place_particles(
     random: torch.Generator,
 ) -> tuple[Particles, Tensor]:
     """Particles fitted to the rows that `fitted` marks, and each row's particles (rows, deals)."""
-    mixtures, owners = [], []
+    mixtures: list[Mixture] = []
+    owners = []
     count = plan.count and math.ceil(plan.count / max(1, classes))
     spread = codes.double().T.cov(correction=0).reshape(1, codes.shape[1], -1)
     spread = spread + 1e-6 * torch.eye(codes.shape[1])

@@ -1,6 +1,7 @@
 """Posterior sampling for inverse problems, built on the hooks of the conditional modules."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -14,11 +15,13 @@ from lgan.latents import Latent
 from lgan.model import Model
 from lgan.model.files import saved_operator
 from lgan.modules.conditional import ConditionalGAN
+from lgan.modules.image_sizes import rows_within
 from lgan.modules.kernel_score import KernelScoreGAN
 from lgan.modules.stages import Stage
 from lgan.modules.warping import warped
 from lgan.modules.wgan import ConditionalWGAN
 from lgan.operators import InverseProblem, Operator
+from lgan.operators.callables import LinearCallable
 from lgan.operators.imaging import describe_operator
 
 # The last stage, on true images, as a share of the warped one's steps and of its rate.
@@ -62,11 +65,19 @@ class InverseTask(ConditionalGAN):
             raise InputError(
                 f"{type(self).__name__} needs an operator, such as lgan.operators.Inpainting()."
             )
+        problem = InverseProblem(operator, noise, consistency)
+        # Lightning copies the hyperparameters from this frame, and some operators have no copy.
+        operator, noise = _named(operator), float(noise)  # type: ignore[assignment]
         super().__init__(**options)
-        self.problem = InverseProblem(operator, noise, consistency)
-        self.hparams.update(
-            operator=_named(operator), noise=float(noise), consistency=consistency, warp=warp
-        )
+        self.problem = problem
+        self.hparams.update(operator=operator, noise=noise, consistency=consistency, warp=warp)
+
+    def save_hyperparameters(self, *names: Any, **options: Any) -> None:
+        """Called by a subclass, it would keep the operator itself, which no file can hold."""
+        options.setdefault("frame", sys._getframe(1))
+        super().save_hyperparameters(*names, **options)
+        if callable(operator := self.hparams.get("operator")):
+            self.hparams.operator = _named(operator)
 
     def setup(self, stage: str) -> None:
         data = self.data
@@ -75,6 +86,16 @@ class InverseTask(ConditionalGAN):
         if data.measured or data.y_encoding is None or data.found_labels:
             data.measure_with(self.problem.measure)
         super().setup(stage)
+
+    def start(self) -> None:
+        data = self.data
+        if not data.measured:
+            assert data.y_encoding is not None
+            (x, y), problem = self.training_rows(), self.problem
+            some = self.split().rest[: rows_within(x.shape[1:], 2**18, 8)]
+            problem.bind(data.x_encoding, data.y_encoding, self.facts)
+            self.facts["noisy_pairs"] = problem.are_noisy(x[some], y[some])
+        super().start()
 
     def plan_stages(self) -> list[Stage]:
         (stage,) = super().plan_stages()
@@ -110,9 +131,12 @@ class InverseTask(ConditionalGAN):
 
     def build_model(self, latent: Latent, x: Encoding, y: Encoding | None) -> Model:
         assert y is not None
-        # A subclass's own save_hyperparameters may have put the callable itself there.
-        self.hparams.operator = _named(self.problem.operator)
-        self.problem.bind(x, y)
+        self.problem.bind(x, y, self.facts)
+        if self.hparams.get("y_penalty") and isinstance(self.problem.linear, LinearCallable):
+            raise InputError(
+                "y_penalty needs slopes in y, which the inverse of your operator doesn't give. "
+                "Leave it out, or subclass lgan.operators.Operator with a back_project."
+            )
         model = super().build_model(latent, x, y)
         model.measure = self.problem.measure
         if self.problem.consistent and not self.overrides("enforce_consistency"):

@@ -1,5 +1,7 @@
 """Proper scores of samples: each is a critic in closed form, smooth in x and free in y."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -48,7 +50,7 @@ def patch_score(samples: Tensor, truth: Tensor) -> Tensor:
     while max(levels[-1].shape[2:]) > 2:
         levels.append(_halved(levels[-1]))
     levels.append(levels[0].mean((2, 3), keepdim=True))
-    distances = sum((level + TIP**2).sqrt().mean((2, 3)) for level in levels)
+    distances = reduce(torch.add, ((level + TIP**2).sqrt().mean((2, 3)) for level in levels))
     return distances @ torch.where(first == 0, 1 / count, -1 / (count * (count - 1))).to(unit)
 
 

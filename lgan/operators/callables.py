@@ -1,10 +1,13 @@
 """The user's own operator: any callable. What can be done with it is found by trying."""
 
+import inspect
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +19,7 @@ from lgan.randomness import random_stream
 ROUGH_STEPS = 8
 MOST_EXACT_STEPS = 64
 TOLERANCE = 1e-4
+SIGNATURE_SIZE = 4
 
 
 def home_of(operator: object) -> torch.device:
@@ -33,8 +37,25 @@ def call_on(device: torch.device, function: Callable[[Tensor], Any], x: Tensor) 
         if device.type == "cuda"
         else nullcontext()
     ):
-        y = torch.as_tensor(function(x.to(device, torch.float32, copy=True)))
+        y = function(x.to(device, torch.float32, copy=True))
+    # torch takes no array with negative strides, such as a flipped one.
+    y = torch.as_tensor(np.ascontiguousarray(y) if isinstance(y, np.ndarray) else y)
     return as_real(y[:, None] if y.ndim == 1 else y).to(x)
+
+
+def signature(operator: Operator, shape: Sequence[int]) -> list[float] | None:
+    """A few numbers that tell this operator from another, or None if it is random."""
+
+    def irregular(*size: int) -> Tensor:  # Unlike seeded draws, the same under every torch.
+        return torch.arange(math.prod(size), dtype=torch.float64).square().cos().view(size)
+
+    image = irregular(1, *shape).float()
+    y, again = (operator(image.clone()).detach().flatten().double() for _ in range(2))
+    return (irregular(SIGNATURE_SIZE, len(y)) @ y).tolist() if are_close(again, y) else None
+
+
+def are_close(found: Tensor, expected: Tensor, tolerance: float = TOLERANCE) -> bool:
+    return bool((found - expected).norm() <= tolerance * expected.norm())
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:
@@ -51,26 +72,27 @@ class LinearCallable(Operator):
     def __init__(self, operator: Callable[[Tensor], Any]) -> None:
         super().__init__()
         # Calling a deepinv operator adds its noise. Its method A leaves that out.
-        self._owner, self._function = operator, getattr(operator, "A", operator)
+        method = getattr(operator, "A", None)
+        self._owner, self._function = operator, method if inspect.isroutine(method) else operator
         self._steps, self.exact = ROUGH_STEPS, False
 
     @classmethod
     def probe(
-        cls, operator: Callable[[Tensor], Any], shape: Sequence[int]
+        cls, operator: Callable[[Tensor], Any], shape: Sequence[int], reach: float
     ) -> "LinearCallable | None":
-        """The operator, if on images of this shape it is linear and torch can differentiate it."""
+        """The operator, if torch can differentiate it and it is linear on pixels up to `reach`."""
         linear = cls(operator)
         first, second = torch.randn(2, 2, *shape, generator=random_stream(0, 0, "probe"))
         with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
             try:
                 y = linear(first.clone().requires_grad_()).detach()
-                mismatch = linear(3 * first - second) - (3 * y - linear(second))
-                if not mismatch.norm() <= TOLERANCE * y.norm():
-                    return None
+                # A sensor that saturates is linear on small values alone.
+                for factor in 3, 3 * max(1.0, reach):
+                    if not are_close(linear(factor * first - second) + linear(second), factor * y):
+                        return None
                 steps = 1
                 while steps <= MOST_EXACT_STEPS and not linear.exact:
-                    missed = linear(linear._least_squares(y, shape, steps)) - y
-                    if missed.norm() <= TOLERANCE * y.norm():
+                    if are_close(linear(linear._least_squares(y, shape, steps)), y):
                         linear._steps, linear.exact = steps, True
                     steps *= 2
             except (RuntimeError, TypeError, ValueError):

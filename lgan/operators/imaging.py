@@ -17,9 +17,12 @@ from lgan.randomness import random_stream
 class Operator:
     """A linear map from images to measurements.
 
+    A subclass defines `__call__` and `back_project`. Without the second it is any other callable.
+
     Attributes:
         config: The constructor's arguments, as primitives.
-        exact: Whether `back_project` is the pseudo-inverse, which data consistency needs.
+        exact: Whether `back_project` is the pseudo-inverse, which data consistency needs. A
+            subclass's claim to be so is checked.
     """
 
     exact = True
@@ -45,6 +48,13 @@ def _as_mask(values: Any) -> Tensor:
     if not ((mask == 0) | (mask == 1)).all():
         raise InputError("A mask holds only 1 (measured) and 0 (hidden).")
     return mask.bool()
+
+
+def _as_box(box: Any) -> list[int]:
+    sides = torch.as_tensor(box)
+    if sides.shape != (4,) or (sides % 1).any() or sides.min() < 0 or sides[2:].min() < 1:
+        raise InputError(f"box must be (top, left, height, width) in whole pixels, but got {box}.")
+    return sides.long().tolist()
 
 
 class _Masking(Operator):
@@ -93,12 +103,9 @@ class Inpainting(_Masking):
     ) -> None:
         if sum(choice is not None for choice in (box, mask, hidden)) > 1:
             raise InputError("Inpainting takes one of box, mask and hidden.")
-        if box is not None and not (len(box) == 4 and min(box) >= 0 and min(box[2:]) > 0):
-            raise InputError(f"box must be (top, left, height, width), but got {box}.")
         _check_share("hidden", hidden or 0)
-        super().__init__(
-            mask, box=box and list(map(int, box)), hidden=hidden and float(hidden), seed=seed
-        )
+        sides = None if box is None else _as_box(box)
+        super().__init__(mask, box=sides, hidden=hidden and float(hidden), seed=seed)
 
     def _make_mask(self, height: int, width: int) -> Tensor:
         if (hidden := self.config["hidden"]) is not None:
@@ -163,7 +170,7 @@ class SuperResolution(Operator):
     def __init__(self, factor: int = 4) -> None:
         if not isinstance(factor, Integral) or factor < 2:
             raise InputError(f"factor must be a whole number of at least 2, but got {factor}.")
-        self._factor = int(factor)
+        self._factor: int = int(factor)
         super().__init__(factor=self._factor)
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -10,12 +10,16 @@ from torch import Tensor, nn
 
 from lgan.encoding import Encoding, ImageEncoding
 from lgan.errors import InputError
-from lgan.operators.callables import LinearCallable, call_on, home_of
+from lgan.operators.callables import LinearCallable, are_close, call_on, home_of, signature
 from lgan.operators.imaging import Denoising, Inpainting, Operator, describe_operator
-from lgan.randomness import seeded_globally
+from lgan.randomness import random_stream, seeded_globally
 
 # Alternating projections converge for an overshoot below 2, and far sooner near it.
 BOUNDED_ROUNDS, OVERSHOOT = 12, 1.8
+# Real measurements that miss by less, as a share of the pixels' spread, are only rounded.
+ROUNDING = 0.01
+# Relative. Another machine rounds differently.
+AGREEMENT = 1e-3
 
 
 class InverseProblem(nn.Module):
@@ -27,6 +31,7 @@ class InverseProblem(nn.Module):
         consistency: Make samples reproduce their measurement. By default, wherever that is right.
     """
 
+    operator: Callable[[Tensor], Any]
     x_encoding: ImageEncoding
     y_encoding: Encoding
     seen: Tensor
@@ -66,50 +71,90 @@ class InverseProblem(nn.Module):
         ):
             try:
                 y = call_on(device, self.operator, x)
-            except (RuntimeError, TypeError, IndexError) as error:
+            except InputError:
+                raise
+            except (RuntimeError, TypeError, ValueError, IndexError) as error:
                 raise InputError(
                     f"The operator failed on float32 images of shape {tuple(x.shape)}: {error}"
                 ) from error
             return y + self.noise * torch.randn(y.shape).to(y) if self.noise else y
 
-    def bind(self, x: Encoding, y: Encoding) -> "InverseProblem":
-        """Settle what the operator allows, on the rows of these encodings."""
+    def bind(self, x: Encoding, y: Encoding, facts: dict[str, Any]) -> "InverseProblem":
+        """Settle what the operator allows, on the rows of these encodings.
+
+        `facts` are saved with the model. They get the operator's signature, or hold it to theirs.
+        """
         if not isinstance(x, ImageEncoding):
             raise InputError(
                 f"An inverse problem needs images (N, C, H, W), but rows have shape {x.shape}."
             )
         self.x_encoding, self.y_encoding = x, y
-        operator: Any = self.operator
-        is_supplied = isinstance(operator, Operator)
-        self.linear = operator if is_supplied else LinearCallable.probe(operator, x.shape)
-        ones = torch.ones(1, *x.shape)
-        if self.linear is not None:
-            if (shape := tuple(self.linear(ones).shape[1:])) != y.shape:
-                raise InputError(
-                    f"The operator measures shape {shape}, but the conditions have {y.shape}."
-                )
-            seen = self.linear.back_project(self.linear(ones), x.shape)
-            self.register_buffer("seen", seen, persistent=False)
-        obstacle = self._obstacle(ones)
+        operator, ones = self.operator, torch.ones(1, *x.shape)
+        measured = self.measure(ones, torch.Generator())
+        if (shape := tuple(measured.shape[1:])) != y.shape:
+            raise InputError(
+                f"The operator measures shape {shape}, but the conditions have {y.shape}."
+            )
+        self.linear = linear = self._linear_part()
+        self._check_signature(facts)
+        is_exact = linear is not None and self._inverts(linear)
+        if linear is None:
+            obstacle = "the operator is not linear, differentiable and free of randomness"
+        elif not is_exact:
+            obstacle = "the operator is ill-conditioned, or back_project doesn't invert it"
+        elif facts.get("noisy_pairs") or not torch.allclose(measured, linear(ones)):
+            obstacle = "a sample that reproduced a noisy measurement would copy its noise"
+        else:
+            obstacle = ""
         if self.consistency and obstacle:
             raise InputError(f"consistency=True doesn't apply: {obstacle}. Leave it out.")
         self.consistent = not obstacle and self.consistency is not False
+        if linear is not None:
+            seen = linear.back_project(linear(ones), x.shape)
+            self.register_buffer("seen", seen, persistent=False)
         # A rough inverse loses detail that the measurement itself may still show.
-        is_rough = not is_supplied and not (self.linear and self.linear.exact)
+        is_rough = not is_exact and describe_operator(operator) is None
         self._keeps_y = is_rough and y.shape[1:] == x.shape[1:]
         is_bounded = math.isfinite(x.low) or math.isfinite(x.high)
         self._mixes_bounded_pixels = is_bounded and not isinstance(operator, Inpainting | Denoising)
         return self
 
-    def _obstacle(self, images: Tensor) -> str | None:
-        """Why samples can't be made to reproduce their measurement, if they can't."""
-        if self.linear is None:
-            return "the operator is not linear, differentiable and free of randomness"
-        if not self.linear.exact:
-            return "the operator is too ill-conditioned to invert"
-        if not torch.allclose(self.measure(images, torch.Generator()), self.linear(images)):
-            return "a sample that reproduced a noisy measurement would copy its noise"
-        return None
+    def _linear_part(self) -> Operator | None:
+        operator, x = self.operator, self.x_encoding
+        if isinstance(operator, Operator) and (
+            describe_operator(operator) or type(operator).back_project is not Operator.back_project
+        ):
+            return operator
+        return LinearCallable.probe(operator, x.shape, max(map(abs, x.value_range)))
+
+    def _check_signature(self, facts: dict[str, Any]) -> None:
+        """Sampling uses the linear part, so another one would give wrong samples with no sign."""
+        own = self.linear and signature(self.linear, self.x_encoding.shape)
+        saved = facts.setdefault("operator_signature", own)
+        if own != saved and not (
+            own and saved and are_close(torch.tensor(own), torch.tensor(saved), AGREEMENT)
+        ):
+            raise InputError(
+                "This is not the operator that the model was trained with. Give that one, with "
+                "the same mask or weights: if they are random, seed or save them."
+            )
+
+    def _inverts(self, linear: Operator) -> bool:
+        """Whether back-projected measurements give the same measurements again."""
+        if isinstance(linear, LinearCallable):
+            return linear.exact
+        x = torch.randn(2, *self.x_encoding.shape, generator=random_stream(0, 0, "probe"))
+        y = linear(x)
+        if (back := linear.back_project(y, x.shape[1:])).shape != x.shape:
+            raise InputError(
+                f"back_project must give images of shape {tuple(x.shape)}, "
+                f"but gave {tuple(back.shape)}."
+            )
+        return linear.exact and are_close(linear(back), y, AGREEMENT)
+
+    def are_noisy(self, x: Tensor, y: Tensor) -> bool:
+        """Whether the true images of real pairs, both encoded, would be moved by `project`."""
+        return self.consistent and float(self._correction(x, y).square().mean().sqrt()) > ROUNDING
 
     def forward(self, y: Tensor) -> Tensor:
         """The least change to a flat image that explains y, and a map of what the operator sees."""

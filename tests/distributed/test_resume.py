@@ -48,6 +48,8 @@ def test_sigkill_changes_no_bit(name, limits, tmp_path):
         # Stages end at steps 2, 4 and 6, and epochs at 3 and 6.
         ("conditional particles", {"max_steps": 8, "limit_train_batches": 3}, range(2, 9)),
         ("alternating", {"max_epochs": 3, "limit_train_batches": 2}, range(1, 7)),
+        ("images", {"max_steps": 6}, [2, 3, 4]),  # Decoding ends at 3.
+        ("inverse", {"max_steps": 8}, [5, 6, 7]),  # Warping ends at 6.
         ("wgan fresh", {"max_steps": 102}, [100]),
         ("wgan", {"max_steps": 4, "precision": "64-true"}, [2]),
         ("wgan", {"max_steps": 4, "precision": "bf16-mixed"}, [2]),

@@ -12,7 +12,8 @@ from lightning.pytorch import Trainer
 from lgan.callbacks import ParticleLatent
 from lgan.data import ArrayDataModule
 from lgan.model.storage import FORMAT
-from lgan.modules import ConditionalWGAN, KernelScoreGAN, SinkhornGAN
+from lgan.modules import ConditionalWGAN, ImageGAN, InverseGAN, KernelScoreGAN, SinkhornGAN
+from lgan.operators import Inpainting
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SMALL = {"width": 2, "depth": 1, "batch_size": 8}
@@ -20,12 +21,18 @@ MODULES = {
     SinkhornGAN: {"widths": [4], "batch_size": 8},
     KernelScoreGAN: SMALL,
     ConditionalWGAN: SMALL,
+    ImageGAN: {"width": 1, "latent_dim": 2, "batch_size": 8},
+    InverseGAN: {"operator": Inpainting(), "width": 1, "batch_size": 8},
 }
+IMAGES = (np.arange(160).reshape(40, 1, 2, 2) * 7 % 41 / 8).astype(np.float32)
+CONDITIONS = {ImageGAN: [0, 1], InverseGAN: IMAGES[:2]}
 
 
 def data_for(kind):
     """Whole numbers over 8, which are the same on every machine."""
     rows = np.arange(40)
+    if kind in CONDITIONS:
+        return ArrayDataModule(IMAGES, rows % 2 if kind is ImageGAN else None)
     x, y = np.stack([rows * 7 % 41, rows * 11 % 43], 1) / 8, rows[:, None] / 8
     return ArrayDataModule(x, y if kind.conditional else None)
 
@@ -42,7 +49,8 @@ def trainer_to(steps, callbacks=()):
 
 
 def samples_of(model, kind):
-    return model.sample(3, np.array([[1.0], [3.0]]) if kind.conditional else None, seed=0)
+    given = CONDITIONS.get(kind, np.array([[1.0], [3.0]]) if kind.conditional else None)
+    return model.sample(3, given, seed=0)
 
 
 def main():

@@ -5,6 +5,7 @@ from torch import nn
 
 import lgan
 from lgan.errors import InputError
+from lgan.latents import ClassParticles, Draws
 from lgan.modules.muon import Muon, orthogonalised
 
 
@@ -54,6 +55,16 @@ def test_sparse_images_do_not_strand_the_generator_at_black(particles):
         x, model=lgan.ImageGAN(width=8, batch_size=64), max_steps=100, particles=particles
     ).sample(200, seed=0)
     assert x.mean() / 2 < samples.mean() < 3 * x.mean()
+
+
+def test_no_draw_leaves_its_class_however_many_there_are():
+    classes = torch.arange(5000)
+    particles = ClassParticles(1, len(classes), noise=0.0, radius=1e4)
+    particles.coordinates.data.copy_(classes[:, None])
+    ends = torch.tensor([[0.0], [1.0]]).expand(500, 2, 2)
+    y = nn.functional.one_hot(classes[-500:])
+    z = particles(Draws(ends, torch.zeros(500, 2, 1)), y)
+    assert (z[..., 0] == classes[-500:, None]).all()
 
 
 def test_a_class_of_one_image_trains_and_is_not_copied():

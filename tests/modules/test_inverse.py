@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import lgan
 from lgan.errors import InputError
+from lgan.latents import Particles
 from lgan.modules.spread import calibrated_temperature, spread_and_error
 from lgan.operators import Blur, Denoising, Fourier, Inpainting, SuperResolution
 
@@ -88,8 +90,10 @@ def test_the_users_operator_is_asked_for_and_never_imported(operator, tmp_path):
         assert loaded.sample(2, y, seed=0).equal(model.sample(2, y, seed=0))
 
 
+@pytest.mark.filterwarnings("error:Attribute 'operator'")
 def test_an_operator_with_weights_is_left_as_it_is():
     operator = torch.nn.Conv2d(2, 1, 3, bias=False)
+    operator.cached = 2 * operator.weight  # deepcopy refuses it.
     before = operator.weight.clone()
     model = fit(X, lgan.InverseGAN(operator, noise=0.1, width=4))
     assert operator.weight.equal(before)
@@ -107,12 +111,56 @@ def test_a_subclass_fixes_its_operator_and_loads_by_its_class(tmp_path):
     assert loaded.sample(2, sense(X[:1]), seed=0).equal(model.sample(2, sense(X[:1]), seed=0))
 
 
+def test_a_subclass_that_saves_its_hyperparameters_records_its_operator(tmp_path):
+    class Weighted(lgan.InverseGAN):
+        def __init__(self, operator, weight=1.0, **options):
+            super().__init__(operator, **options)
+            self.save_hyperparameters()
+
+    fit(X, Weighted(Blur(2), 3.0, width=4), run_dir=tmp_path / "run", wandb="off")
+    saved = yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())["model"]["init_args"]
+    assert (saved["operator"]["init_args"], saved["weight"]) == ({"sigma": 2}, 3)
+    assert lgan.load(tmp_path / "run", Weighted).measure(X).equal(Blur(2)(X))
+
+
 def test_real_measurements_train_in_place_of_simulated_ones():
     module, real = lgan.InverseGAN(Blur(), width=4), Blur()(X) + 100
     model = fit(X, module, given=real)
     assert float(model.y_encoding.shift.mean()) == pytest.approx(100, abs=1)
     with pytest.raises(InputError, match="operator measures shape"):
         fit(X, lgan.InverseGAN(SuperResolution(2)), given=real)
+
+
+@pytest.mark.parametrize(("noise", "consistent"), [(0, True), (0.1, False)])
+def test_the_noise_of_real_measurements_is_not_copied(noise, consistent, tmp_path):
+    y = Inpainting()(X + noise * X.flip(0))
+    fit(X, lgan.InverseGAN(Inpainting(), width=4), given=y).save(tmp_path / "model.pt")
+    for module in None, lgan.InverseGAN:
+        sample = lgan.load(tmp_path / "model.pt", module).sample(1, y[:1], seed=0)[0]
+        assert Inpainting()(sample).allclose(y[:1], atol=1e-4) == consistent
+
+
+def test_another_operator_than_the_one_that_trained_is_refused(tmp_path):
+    fit(X, lgan.InverseGAN(sense, width=4)).save(tmp_path / "model.pt")
+    for other in lambda x: sense(x.flip(1)), lambda x: sense(x).tanh():
+        for module in None, lgan.InverseGAN:
+            with pytest.raises(InputError, match="not the operator that the model was trained"):
+                lgan.load(tmp_path / "model.pt", module, other)
+
+
+def test_particles_that_are_asked_for_are_used():
+    model = fit(X, lgan.InverseGAN(Blur(), width=4), particles=True)
+    assert isinstance(model.latent, Particles)
+
+
+@pytest.mark.parametrize("wrapped", [True, False])
+def test_no_subclass_exports_an_inverse_by_autograd(wrapped, tmp_path):
+    class Own(lgan.InverseGAN):
+        def build_condition_encoder(self):
+            return torch.nn.Sequential(self.problem) if wrapped else None
+
+    with pytest.raises(InputError, match="by autograd"):
+        fit(X, Own(sense, width=4)).export(tmp_path / "model.pt2")
 
 
 def test_calibration_finds_the_temperature_at_which_spread_equals_error():
@@ -134,6 +182,9 @@ def test_calibration_finds_the_temperature_at_which_spread_equals_error():
         (lambda: lgan.InverseGAN(Blur(), noise=-1), "noise must be"),
         (lambda: fit(X[:, 0, 0], lgan.InverseGAN(Blur())), "measures images"),
         (lambda: fit(X, lgan.InverseGAN(lambda x: x[:, 5])), "operator failed"),
+        (lambda: fit(X, lgan.InverseGAN(lambda x: x.numpy().reshape(5))), "operator failed"),
+        (lambda: fit(X, lgan.InverseGAN(torch.tanh), torch.arange(48) % 3), "measures shape"),
+        (lambda: fit(X, lgan.InverseWGAN(sense, y_penalty=1.0)), "y_penalty needs"),
     ],
 )
 def test_a_bad_set_up_is_named(make, cause):

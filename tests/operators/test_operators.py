@@ -7,7 +7,15 @@ from scipy import ndimage
 
 from lgan.encoding import ImageEncoding
 from lgan.errors import InputError
-from lgan.operators import Blur, Denoising, Fourier, Inpainting, InverseProblem, SuperResolution
+from lgan.operators import (
+    Blur,
+    Denoising,
+    Fourier,
+    Inpainting,
+    InverseProblem,
+    Operator,
+    SuperResolution,
+)
 
 shapes = st.tuples(st.sampled_from([1, 3]), st.integers(5, 9), st.integers(5, 9))
 exact = st.sampled_from(
@@ -34,7 +42,7 @@ def bound(operator, x, **options):
     problem = InverseProblem(operator, **options)
     y = problem.measure(x).numpy()
     y_encoding = ImageEncoding.fit_sample(y, lambda: None, True, None, True)
-    return problem.bind(ImageEncoding.fit(x), y_encoding), y_encoding.encode(y)
+    return problem.bind(ImageEncoding.fit(x), y_encoding, {}), y_encoding.encode(y)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -78,6 +86,8 @@ def test_inpainting_hides_what_it_is_told_to():
         (lambda: Inpainting(mask=np.ones((5, 4))), "mask has shape"),
         (lambda: Inpainting(mask=np.full((4, 5), 255)), "only 1"),
         (lambda: Inpainting(box=(0, 0, 1, 1), hidden=0.5), "one of"),
+        (lambda: Inpainting(box=(0.25, 0.25, 0.5, 0.5)), "whole pixels"),
+        (lambda: Inpainting(box=np.array([0, 0, 0, 1])), "whole pixels"),
         (lambda: Fourier(kept=4), "kept must be"),
         (lambda: SuperResolution(1.5), "whole number"),
         (lambda: Blur(0), "positive"),
@@ -104,6 +114,53 @@ def test_a_linear_callable_is_projected_onto_with_the_right_gradient():
         torch.testing.assert_close(problem.project(start.detach(), y.clone()), projected.detach())
 
 
+class Doubled(Operator):
+    def __call__(self, x):
+        return 2 * x
+
+
+class Halved(Operator):
+    def __call__(self, x):
+        return x / 2
+
+    def back_project(self, y, shape):
+        return y / 2  # The adjoint, which is no inverse.
+
+
+class Inverted(Halved):
+    def back_project(self, y, shape):
+        return 2 * y
+
+
+class Matrix:
+    A = images(8, 8, seed=5).svd().U
+
+    def __call__(self, x):
+        return x @ self.A
+
+
+@pytest.mark.parametrize("operator", [Doubled(), Inverted(), Matrix()])
+def test_projecting_with_an_invertible_operator_of_the_users_gives_the_truth(operator):
+    x = images(6, 1, 8, 8)
+    problem, y = bound(operator, x, consistency=True)
+    found = problem.project(images(*x.shape, seed=1), y)
+    torch.testing.assert_close(found, problem.x_encoding.encode(x), atol=1e-3, rtol=0)
+
+
+def test_a_back_projection_of_the_wrong_shape_is_named():
+    class Flat(Halved):
+        def back_project(self, y, shape):
+            return y.flatten(1)
+
+    with pytest.raises(InputError, match="back_project must give"):
+        bound(Flat(), images(6, 1, 8, 8))
+
+
+def test_a_sensor_that_saturates_is_not_taken_for_linear():
+    problem, _ = bound(lambda x: x.clamp(max=200), 128 + 40 * images(6, 1, 8, 8))
+    assert problem.linear is None
+
+
 class NoisyPhysics:
     """Laid out as deepinv's operators are."""
 
@@ -122,6 +179,8 @@ class NoisyPhysics:
         (Blur(), 0, "ill-conditioned"),
         (torch.tanh, 0, "not linear"),
         (lambda x: x + 1, 0, "not linear"),
+        (lambda x: x.numpy()[..., ::-1], 0, "not linear"),
+        (Halved(), 0, "back_project doesn't invert"),
         (lambda x: np.fft.fft2(x.numpy()), 0, "not linear"),
         (lambda x: x * (torch.rand_like(x) < 0.5), 0, "not linear"),
     ],
