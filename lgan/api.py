@@ -1,8 +1,12 @@
 """`lgan.fit`: from data to a trained model in one call."""
 
+import inspect
 import sys
+import warnings
 from os import PathLike
 from typing import Any
+
+from lightning.pytorch import Trainer
 
 from lgan.callbacks import ParticleLatent
 from lgan.data import ArrayDataModule, DataModule, FileDataModule, ImageDataModule
@@ -13,6 +17,7 @@ from lgan.model import Model
 from lgan.modules import BaseGAN
 from lgan.runs.config import describe_run
 from lgan.runs.folder import RunFolder
+from lgan.runs.hints import did_you_mean, module_options
 from lgan.runs.tracking import WandbMode
 from lgan.runs.trainers import (
     build_trainer,
@@ -24,6 +29,7 @@ from lgan.runs.trainers import (
 from lgan.runs.training import Run
 
 RUN_TEST_FRACTION = 0.1
+FEW_ROWS = 10
 
 
 def fit(
@@ -70,6 +76,7 @@ def fit(
     Returns:
         The trained model, on the CPU and in eval mode.
     """
+    _refuse_unknown(trainer_options)
     if wandb == "online" and run_dir is None:
         raise InputError('wandb="online" needs a run_dir, or pass your own logger.')
     options = {"target": target, "kinds": kinds, "bounds": bounds, "size": size, "labels": labels}
@@ -80,6 +87,7 @@ def fit(
     if data is not x and isinstance(data, ImageDataModule) and labels is None:
         data.labels = takes_labels(module)
     data.setup()
+    _warn_if_transposed(data)
     latent = choose_particles(module, trainer_options.get("callbacks"), particles)
     with contained_lightning():
         if run_dir is None:
@@ -93,11 +101,26 @@ def fit(
             with run.opened(from_python=True):
                 _show_columns(data, run.trainer.is_global_zero, trainer_options)
                 run.fit()
-    # A time limit or a callback may have stopped training on weights that were not the best.
-    with module.chosen_weights() as chosen:
-        weights = {name: value.clone() for name, value in chosen.state_dict().items()}
-    module.model.load_state_dict(weights)
     return module.model.cpu().eval()
+
+
+def _refuse_unknown(trainer_options: dict[str, Any]) -> None:
+    known = {*inspect.signature(Trainer).parameters, *inspect.signature(fit).parameters}
+    for name in trainer_options.keys() - known:
+        if name in module_options():
+            raise InputError(f"{name} is a module's option: pass model=lgan.MODULE({name}=...).")
+        hint = did_you_mean("given" if name == "y" else name, known)
+        raise InputError(f"Neither fit nor Lightning's Trainer has the option {name}.{hint}")
+
+
+def _warn_if_transposed(data: DataModule) -> None:
+    rows, *row_shape = data.train.x.shape
+    if rows < FEW_ROWS and len(row_shape) == 1 and row_shape[0] > FEW_ROWS * rows:
+        warnings.warn(
+            f"x has only {rows} rows to train on, of {row_shape[0]:,} values each. "
+            "If its columns are the examples, transpose it.",
+            stacklevel=3,
+        )
 
 
 def _data_module(x: Any, stated: dict[str, Any], seed: int, has_folder: bool) -> DataModule:
@@ -105,6 +128,10 @@ def _data_module(x: Any, stated: dict[str, Any], seed: int, has_folder: bool) ->
         for name in stated:
             raise InputError(f"x is a DataModule, so give {name} to it and not to fit.")
         return x
+    if inspect.isroutine(x):
+        raise InputError("x is a function. For a simulator, pass lgan.SimulatorDataModule(x).")
+    if isinstance(x, tuple) and len(x) == 2:
+        raise InputError("x is a pair, which would train as two rows. Call fit(x, given=y).")
     held_out = RUN_TEST_FRACTION if has_folder else 0.0
     options: dict[str, Any] = {"test_fraction": held_out, "seed": seed, **stated}
     if stated.keys() & {"size", "labels"} or holds_images(x):

@@ -137,3 +137,25 @@ def test_what_a_folder_cannot_keep_is_said(capsys):
         fit(mixed, run_dir="mixed", kinds={"kind": "category"})
     assert main(["test", "mixed"]) == 2
     assert "came from memory" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "fix"),
+    [
+        (X, {"max_step": 3}, "Did you mean max_steps"),
+        (X, {"y": Y}, "Did you mean given"),
+        (X, {"lr": 0.1}, r"model=lgan.MODULE\(lr="),
+        ((X, Y), {}, "given=y"),
+        (lambda n: (X[:n], Y[:n]), {}, "SimulatorDataModule"),
+        (FRAME, {"given": "kind"}, "as target"),
+        (FRAME, {"given": ["a", "kind"]}, "as target"),
+    ],
+)
+def test_a_first_mistake_is_told_its_fix(x, options, fix):
+    with pytest.raises(lgan.InputError, match=fix):
+        fit(x, **options)
+
+
+def test_a_transposed_array_does_not_train_unnoticed():
+    with pytest.warns(UserWarning, match="2 rows.*transpose"):
+        fit(X.T)

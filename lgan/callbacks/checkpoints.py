@@ -14,12 +14,10 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from lgan.atomic import remove_partial_files
+from lgan.callbacks.guard import required
 from lgan.callbacks.signals import StopSignals
 from lgan.errors import InputError
 from lgan.modules import BaseGAN
-from lgan.modules.checkpoint_io import SafeCheckpointIO
-
-__all__ = ["Checkpoints", "SafeCheckpointIO"]
 
 # Several ranks compare clocks and signals about this often, so that quick steps pay little for it.
 POLL_SECONDS = 0.2
@@ -58,8 +56,7 @@ class Checkpoints(Checkpoint):
         self._signals = StopSignals()
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not isinstance(pl_module, BaseGAN):
-            raise InputError(f"Checkpoints needs an lgan module, not {type(pl_module).__name__}.")
+        required(BaseGAN, pl_module, self)
 
     def on_train_start(self, trainer: Any, pl_module: LightningModule) -> None:
         fresh = trainer.global_step == 0 and not trainer.fast_dev_run

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lgan.callbacks.guard import required
 from lgan.data import Rows
 from lgan.errors import InputError
 from lgan.latents import ConditionalParticles
@@ -32,8 +33,7 @@ class Compile(Callback):
         self.backend = backend
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not isinstance(pl_module, BaseGAN):
-            raise InputError(f"Compile needs an lgan module, not {type(pl_module).__name__}.")
+        required(BaseGAN, pl_module, self)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         problems = (part for part in pl_module.modules() if isinstance(part, InverseProblem))

@@ -4,6 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lgan.callbacks.guard import required
 from lgan.errors import InputError
 from lgan.modules import SinkhornGAN
 
@@ -25,8 +26,7 @@ class EpsSchedule(Callback):
         self.start, self.factor, self.every, self.floor = start, factor, every, floor
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not isinstance(pl_module, SinkhornGAN):
-            raise InputError(f"EpsSchedule needs a SinkhornGAN, not {type(pl_module).__name__}.")
+        required(SinkhornGAN, pl_module, self)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         plan, step = pl_module.particle_plan, trainer.global_step

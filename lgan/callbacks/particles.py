@@ -4,6 +4,7 @@ from typing import Literal
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lgan.callbacks.guard import required
 from lgan.errors import InputError
 from lgan.modules import BaseGAN
 from lgan.modules.particle_plan import ParticlePlan
@@ -42,10 +43,7 @@ class ParticleLatent(Callback):
         self.plan = ParticlePlan(count, noise, start, lr, optimizer, alternate, radius)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not isinstance(pl_module, BaseGAN):
-            raise InputError(
-                f"ParticleLatent needs an lgan module, not {type(pl_module).__name__}."
-            )
+        pl_module = required(BaseGAN, pl_module, self)
         if stage == "fit" and pl_module.facts and pl_module.particle_plan is None:
             raise InputError(
                 "This module already has a fixed latent. Give ParticleLatent a new one."

@@ -10,8 +10,8 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import WandbLogger
 
+from lgan.callbacks.guard import required
 from lgan.data import DataModule
-from lgan.errors import InputError
 from lgan.model import Model
 from lgan.modules import BaseGAN
 
@@ -35,8 +35,7 @@ class Pictures(Callback):
         self.path = Path(directory) / "samples.png"
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not isinstance(pl_module, BaseGAN):
-            raise InputError(f"Pictures needs an lgan module, not {type(pl_module).__name__}.")
+        required(BaseGAN, pl_module, self)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._loggers = [logger for logger in trainer.loggers if isinstance(logger, WandbLogger)]

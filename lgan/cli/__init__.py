@@ -18,6 +18,7 @@ Optimal-transport GANs on PyTorch Lightning.
 usage:
   lgan fit FILE [--target COL ...] [--run_dir DIR]    train on a table or an array
   lgan fit FOLDER [--size N] [--run_dir DIR]          train on images
+  lgan fit --data.simulator FILE.FUNCTION             train on your simulator
   lgan fit --config PRESET|YAML [--run_dir DIR]       train from a config, such as spiral
   lgan fit --resume DIR                               continue a run
   lgan test DIR | --ckpt_path FILE                    judge a model on its held-out rows

@@ -15,7 +15,7 @@ from lgan.cli.arguments import Arguments
 from lgan.cli.lightning import CommandLine
 from lgan.data import DataModule
 from lgan.errors import InputError
-from lgan.metrics.evaluation import verdict
+from lgan.metrics.verdicts import verdict
 from lgan.model.storage import read_file
 from lgan.modules import BaseGAN
 from lgan.runs.folder import RunFolder

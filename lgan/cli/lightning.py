@@ -7,11 +7,13 @@ import yaml
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
+from lgan import data, modules, operators
 from lgan.callbacks import ParticleLatent
 from lgan.cli.arguments import SHORT_FORMS, Arguments, presets
 from lgan.data import DataModule
 from lgan.errors import InputError, LganError
 from lgan.modules import BaseGAN
+from lgan.runs.hints import did_you_mean, module_options
 from lgan.runs.tracking import WandbMode
 from lgan.runs.trainers import TRAINER_DEFAULTS
 
@@ -32,7 +34,23 @@ class Parser(LightningArgumentParser):
     """Fails with one line, in place of a page of usage."""
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise InputError(_gist(message)) from ex
+        gist = _gist(message)
+        raise InputError(gist + self._hint(gist)) from ex
+
+    def _hint(self, gist: str) -> str:
+        of_modules = [f"--model.{name}" for name in module_options()]
+        if typed := re.match(r"unrecognized arguments: ([^=\s]+?)(=|\.? )", f"{gist} "):
+            own = (word for action in self._actions for word in action.option_strings)
+            known = [*own, *SHORT_FORMS, "--target", "--resume", *of_modules]
+            return did_you_mean(typed[1], known) or " See --help."
+        if typed := re.match(r"--model: Option '(\w+)' is not accepted", gist):
+            # An option that is spelt rightly belongs to another module.
+            hint = "" if typed[1] in module_options() else did_you_mean(typed[1], of_modules)
+            return hint or " `--model.help CLASS` lists a module's options."
+        if typed := re.search(r"Expected a dot import path string: (\w+)", gist):
+            classes = [*modules.__all__, *data.__all__, *operators.__all__]
+            return did_you_mean(typed[1], classes) or " Name a class of your own as file.Class."
+        return ""
 
 
 class CommandLine(LightningCLI):
@@ -134,6 +152,4 @@ def _gist(message: str) -> str:
     lines = (line.strip(" -") for line in _KEY.sub("", message).splitlines())
     gist = ". ".join(dict.fromkeys(line.rstrip(".:") for line in lines if not _NOISE.match(line)))
     gist = re.sub(r"<class '(?:[\w.]+\.)?(\w+)'>", r"\1", gist or "This value is not accepted")
-    if not keys and gist.startswith("unrecognized"):
-        return f"{gist}. See --help."
     return f"--{'.'.join(keys)}: {gist}." if keys else f"{gist}."

@@ -9,7 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lgan.encoding import ImageEncoding, LabelEncoding
+from lgan.encoding import ImageEncoding, LabelEncoding, TableEncoding
+from lgan.encoding.names import listing
+from lgan.encoding.table import is_table
 from lgan.errors import InputError
 from lgan.model import Model, load
 from lgan.runs.folder import RunFolder
@@ -45,18 +47,32 @@ def sample(arguments: list[str]) -> None:
         chunks = _of_all_classes(model, y, options)
     else:
         if y is not None and given is None:
-            raise InputError("This model is conditional: name a file of conditions with --given.")
+            raise InputError(f"This model is conditional: pass --given with {_wanted(model)}.")
         chunks = model.sample_chunks(options.n, given, options.seed, options.independent)
     if isinstance(x, ImageEncoding) and (is_folder or out.suffix.lower() == ".png"):
         from lgan.cli.image_samples import write_pictures
 
         write_pictures(out, chunks, x, names, options.n)
+    elif isinstance(x, ImageEncoding) and out.suffix.lower() in (".jpg", ".jpeg"):
+        raise InputError(f"--out {out}: pictures are written as PNG. Name a .png, or a FOLDER/.")
     elif names is None:
         write_samples(out, chunks)
     else:
         write_samples(out, _laid_out(chunks, options.n, out.suffix.lower() == ".npy"))
-    each = "" if names is None else f" for each of {len(names):,} conditions"
-    print(f"Wrote {options.n:,} samples{each} to {options.out}")
+    each = f" for each of {len(names):,} conditions" if names and len(names) > 1 else ""
+    print(f"Wrote {options.n:,} sample{'s' * (options.n > 1)}{each} to {options.out}")
+
+
+def _wanted(model: Model) -> str:
+    """What --given takes for this model, in words."""
+    y = model.y_encoding
+    if isinstance(y, TableEncoding):
+        return f"a file that has the columns {listing(column.name for column in y.columns)}"
+    if isinstance(y, LabelEncoding):
+        return f"some of the labels {listing(y.labels)}"
+    if model.measure is not None:
+        return "measurements, or with clean images and --measure"
+    return "a file that has one condition in each row"
 
 
 def _sample_parser() -> _Parser:
@@ -120,11 +136,7 @@ def _of_all_classes(model: Model, y: LabelEncoding, options: argparse.Namespace)
 def export(arguments: list[str]) -> None:
     parser = _Parser("export", "Export the sampler with torch.export.", "a .pt2 file")
     options = parser.parse_args(arguments)
-    if Path(options.out).suffix != ".pt2":
-        raise InputError(f"--out {options.out} must end in .pt2.")
-    from lgan.model.export import export as export_model
-
-    export_model(_load(options), options.out)
+    _load(options).export(options.out)
     print(f"Wrote {options.out}")
 
 
@@ -158,7 +170,7 @@ def _laid_out(blocks: Iterator[Any], n: int, by_condition: bool) -> Iterator[Any
     """Conditional blocks as a row for each draw, or as whole conditions (conditions, n, ...)."""
     runs: list[Any] = []
     for block in blocks:
-        if hasattr(block, "columns"):
+        if is_table(block):
             yield block
         elif not by_condition:
             yield block.reshape(-1, *block.shape[2:])

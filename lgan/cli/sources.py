@@ -5,6 +5,8 @@ from typing import Any
 
 from lgan.cli.arguments import Arguments
 from lgan.data.images import holds_images
+from lgan.errors import InputError
+from lgan.imagefiles.archives import is_array_file
 
 _IMAGE_OPTIONS = ("--data.size", "--data.labels", "--data.given")
 _ARRAY_OPTION = "--data.read.array"
@@ -17,6 +19,11 @@ def add_source(arguments: Arguments, path: Path) -> None:
         is_images = named.endswith("ImageDataModule")
     else:
         is_implied = any(name in options for name in _IMAGE_OPTIONS)
+        if "--data.given" in options and path.is_file() and not is_array_file(path):
+            raise InputError(
+                "--given is for images. For a table, name the columns to generate with --target: "
+                "the others are then given."
+            )
         is_images = is_implied or holds_images(path, options.get(_ARRAY_OPTION))
     source: dict[str, Any]
     if is_images:

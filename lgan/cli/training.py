@@ -1,6 +1,8 @@
 """`lgan fit`."""
 
+import sys
 from pathlib import Path
+from shlex import quote
 
 from lgan.cli.arguments import Arguments, presets
 from lgan.cli.judging import print_verdict, write_results
@@ -70,10 +72,12 @@ def _add_sources(arguments: Arguments) -> RunFolder | None:
             raise InputError(f"There is no file {path}. For the preset: lgan fit --config {path}.")
         add_source(arguments, path)
     if not arguments.names_class("data"):
-        raise InputError(
-            "There is no data. Name a file, before any --target (lgan fit FILE), "
-            f"or a preset with --config ({', '.join(presets())})."
-        )
+        if "--data.simulator" not in dict(arguments.options):
+            raise InputError(
+                "There is no data. Name a file or a folder before any --target (lgan fit FILE), "
+                "a function with --data.simulator, or a preset, as in --config spiral."
+            )
+        arguments.options.append(("--data", "lgan.data.SimulatorDataModule"))
     return folder
 
 
@@ -82,8 +86,17 @@ def _train(run: Run) -> None:
     say = print if trainer.is_global_zero else lambda *_, **__: None
     with run.opened():
         say(*data.summary(), f"Run folder: {folder.path}", sep="\n", flush=True)
-        run.fit()
-        say(f"Trained {type(run.module).__name__} for {trainer.global_step:,} steps.")
+        try:
+            run.fit()
+        except SystemExit:  # A signal stopped it.
+            say(f"To continue: lgan fit --resume {quote(str(folder.path))}", file=sys.stderr)
+            raise
+        name, steps = type(run.module).__name__, trainer.global_step
+        if steps == run.first_step:
+            say(f"The run had finished, at step {steps:,}. --trainer.max_steps can extend it.")
+        else:
+            resumed = f", of which {run.first_step:,} before resuming" if run.first_step else ""
+            say(f"Trained {name} for {steps:,} steps{resumed}.")
         if len(data.test.x):
             results = trainer.test(run.module, datamodule=data, verbose=False)[0]
             if trainer.is_global_zero:

@@ -6,10 +6,11 @@ from typing import Any
 
 from lgan.data.base import DataModule
 from lgan.data.fitting import fit_condition
-from lgan.data.raw import RawRows, column_names, is_labelled, pair_rows
+from lgan.data.raw import RawRows, column_names, pair_rows
 from lgan.data.splitting import Encodings
 from lgan.encoding import find_column, fit_encoding
 from lgan.encoding.names import Lookup
+from lgan.encoding.table import is_table
 from lgan.errors import InputError
 from lgan.tables import ReadOptions, read_table
 
@@ -71,6 +72,12 @@ class ArrayDataModule(_ColumnsDataModule):
         super().__init__(target, kinds, bounds, test_fraction, seed)
         if given is not None and target is not None:
             raise InputError("Pass given or target, not both: target makes the others the given.")
+        x = pair_rows(x).x
+        if _are_names(given, column_names(x)):
+            raise InputError(
+                "given takes the conditions' values, not their names. To condition on columns of "
+                "x, name the others, which are generated, as target."
+            )
         self._rows = pair_rows(x, given)
 
     def load_rows(self) -> RawRows:
@@ -109,6 +116,11 @@ class FileDataModule(_ColumnsDataModule):
         return RawRows(table, None) if self.target is None else _split_target(table, self.target)
 
 
+def _are_names(given: Any, names: list[Any]) -> bool:
+    listed = given if isinstance(given, list | tuple) and given else [given]
+    return all(isinstance(name, str) and name in names for name in listed)
+
+
 def _split_target(table: Any, target: Target) -> RawRows:
     if table.ndim != 2:
         raise InputError(f"target needs rows and columns, but the shape is {tuple(table.shape)}.")
@@ -121,7 +133,7 @@ def _split_target(table: Any, target: Target) -> RawRows:
     given = [at for at, name in enumerate(names) if name not in chosen]
     if not given:
         raise InputError("target names every column, so none is left as given. Leave target out.")
-    by_position = table.iloc if is_labelled(table) else table
+    by_position = table.iloc if is_table(table) else table
     return RawRows(by_position[:, generated], by_position[:, given])
 
 

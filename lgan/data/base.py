@@ -154,7 +154,10 @@ class DataModule(LightningDataModule):
         lines = [f"Generated: {line}" for line in self.x_encoding.summary()]
         if self.y_encoding is not None:
             lines += [f"Given: {line}" for line in self.y_encoding.summary()]
-        return [*lines, f"Rows: {len(self.train.x):,} to train, {len(self.test.x):,} to test"]
+        return [*lines, self.split_in_words()]
+
+    def split_in_words(self) -> str:
+        return f"Rows: {len(self.train.x):,} to train, {len(self.test.x):,} to test"
 
     def fingerprint(self) -> str:
         """A hash of the training rows, which changes when they do."""

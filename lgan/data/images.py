@@ -18,10 +18,11 @@ from lgan.data.image_datasets import DatasetRows
 from lgan.data.image_files import FileImages
 from lgan.data.image_folders import conditions_in_order, found_classes, own_test_rows
 from lgan.data.lazy import LazyArray
-from lgan.data.raw import RawRows, is_labelled, pair_rows
+from lgan.data.raw import RawRows, pair_rows
 from lgan.data.splitting import Encodings
 from lgan.encoding.arrays import as_array
 from lgan.encoding.labels import MOST_CATEGORIES, are_classes
+from lgan.encoding.table import is_table
 from lgan.errors import InputError
 from lgan.imagefiles.archives import ArrayFile, is_array_file
 from lgan.imagefiles.folders import ImageFolder, is_image_file
@@ -201,7 +202,7 @@ class ImageDataModule(DataModule):
             if are_classes(y):
                 y = np.array(as_array(y)).reshape(-1)
                 y = y if given is not None else self._found(y)
-            elif y.ndim == 4 or (not is_labelled(y) and tuple(y.shape[1:]) == _own_size(images)):
+            elif y.ndim == 4 or (not is_table(y) and tuple(y.shape[1:]) == _own_size(images)):
                 y = ArrayImages(y, self.size, "The condition", given=True)
         for values in (images, y):
             if isinstance(values, ArrayImages) and len(values):

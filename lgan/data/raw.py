@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lgan.data.lazy import LazyArray
 from lgan.encoding.arrays import as_array
+from lgan.encoding.table import is_table
 from lgan.errors import InputError
 
 
@@ -52,20 +53,17 @@ def column_names(values: Any) -> list[Any]:
     """The labels of a DataFrame or a named Series. Anything else has none."""
     if hasattr(values, "columns"):
         return list(values.columns)
-    return [values.name] if is_labelled(values) and values.name is not None else []
-
-
-def is_labelled(values: Any) -> bool:
-    """Whether this is a DataFrame or a Series, found out without importing pandas."""
-    return hasattr(values, "iloc")
+    return [values.name] if is_table(values) and values.name is not None else []
 
 
 def _as_rows(values: Any, name: str) -> Any:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
     elif isinstance(values, Mapping):
-        values = _as_table(values, name)
-    elif not (is_labelled(values) or isinstance(values, LazyArray)):
+        from lgan.encoding.series import as_frame
+
+        values = as_frame(values)
+    elif not (is_table(values) or isinstance(values, LazyArray)):
         try:
             values = np.asanyarray(values)
         except ValueError as error:
@@ -75,20 +73,10 @@ def _as_rows(values: Any, name: str) -> Any:
     return values
 
 
-def _as_table(columns: Mapping[Any, Any], name: str) -> Any:
-    import pandas as pd
-
-    # pandas would match Series by their labels, and pad short ones with NaN.
-    series = {label: pd.Series(values).reset_index(drop=True) for label, values in columns.items()}
-    if len(lengths := sorted({len(values) for values in series.values()})) > 1:
-        raise InputError(f"{name} has columns of {lengths} rows. Give them one length.")
-    return pd.DataFrame(series)
-
-
 def _take(values: Any, positions: np.ndarray) -> Any:
     if values is None:
         return None
-    return values.iloc[positions] if is_labelled(values) else values[positions]
+    return values.iloc[positions] if is_table(values) else values[positions]
 
 
 def _value_bytes(values: Any) -> bytes:
@@ -96,9 +84,9 @@ def _value_bytes(values: Any) -> bytes:
         return values.digest()
     if isinstance(values, Tensor):  # NumPy has no bfloat16.
         values = as_array(values) if values.is_complex() else values.double().numpy()
-    if is_labelled(values) or values.dtype == object:
+    if is_table(values) or values.dtype == object:
         import pandas as pd
 
-        table = values if is_labelled(values) else pd.Series(values.ravel())
+        table = values if is_table(values) else pd.Series(values.ravel())
         values = pd.util.hash_pandas_object(table, index=False).to_numpy()
     return values.tobytes()

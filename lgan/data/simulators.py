@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from lgan.data.base import Batches, DataModule, Rows
-from lgan.data.raw import RawRows, is_labelled, pair_rows
+from lgan.data.raw import RawRows, pair_rows
 from lgan.data.sbibm import SBIBM_BOUNDS, SBIBM_TASKS
 from lgan.data.seeding import seeded_globals
 from lgan.data.splitting import Encodings
 from lgan.encoding import fit_encoding
+from lgan.encoding.table import is_table
 from lgan.errors import InputError
 from lgan.randomness import stream_seed
 
@@ -49,6 +50,11 @@ class SimulatorDataModule(DataModule):
         super().__init__(test_fraction, seed)
         if not callable(simulator):
             raise InputError(f"simulator must be a function, but got {simulator!r}.")
+        if not (prior is None or callable(prior)):
+            raise InputError(
+                f"prior must be a function of n, not a {type(prior).__name__}. For a torch "
+                "distribution, that is lambda n: distribution.sample((n,))."
+            )
         if simulations < 2:
             raise InputError(f"simulations must be at least 2, but got {simulations}.")
         self.simulator = simulator
@@ -90,7 +96,7 @@ class SimulatorDataModule(DataModule):
     def simulate(self, n: int, step: int, stream: str) -> RawRows:
         """`n` checked pairs, which depend on the seed, `step` and `stream` alone."""
         with seeded_globals(stream_seed(self.seed, step, stream)):
-            pair = self.simulator(n) if self.prior is None else self._through_prior(self.prior(n))
+            pair = self._pairs(n) if self.prior is None else self._through_prior(self.prior(n))
         if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[1] is None:
             raise InputError(
                 "simulator(n) must return the pair (x, y). With a prior, simulator(x) returns y."
@@ -100,6 +106,13 @@ class SimulatorDataModule(DataModule):
             raise InputError(f"The simulator was asked for {n:,} rows but gave {len(rows.x):,}.")
         _refuse_non_finite(rows)
         return rows
+
+    def _pairs(self, n: int) -> Any:
+        try:
+            return self.simulator(n)
+        except (TypeError, AttributeError) as error:
+            error.add_note(f"lgan called simulator({n}). One that takes x needs a prior too.")
+            raise
 
     def _through_prior(self, x: Any) -> tuple[Any, Any]:
         # The simulator gets a copy: one that works in place would overwrite the parameters.
@@ -133,7 +146,7 @@ class SbibmDataModule(SimulatorDataModule):
 
 def _refuse_non_finite(rows: RawRows) -> None:
     for name, values in zip("xy", rows, strict=True):
-        if is_labelled(values):
+        if is_table(values):
             bad = values.isna() | values.isin([np.inf, -np.inf])
         elif isinstance(values, Tensor):
             bad = ~values.isfinite()

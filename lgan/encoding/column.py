@@ -51,7 +51,8 @@ class Column:
     def in_words(self) -> str:
         if self.number is None:
             is_boolean = all(isinstance(level, bool) for level in self.levels)
-            words = f"category, {len(self.levels)} level(s) ({listing(self.levels)})"
+            count = f"{len(self.levels)} level{'s' * (len(self.levels) != 1)}"
+            words = f"category, {count} ({listing(self.levels)})"
             words = "boolean" if is_boolean else words
         elif self.kind == "number":
             words = self.number.in_words()

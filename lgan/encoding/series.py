@@ -33,7 +33,7 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     cells = {name: _as_cells(column) for name, column in columns.items()}
     lengths = {name: len(c) for name, c in cells.items() if pd.api.types.is_list_like(c)}
     if len(set(lengths.values())) > 1:
-        raise InputError(f"the columns differ in length: {lengths}")
+        raise InputError(f"the columns differ in length, {lengths}: give them one length")
     try:
         return pd.DataFrame(cells, index=range(max(lengths.values(), default=1)))
     except ValueError as error:
@@ -41,8 +41,8 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def _as_cells(column: Any) -> Any:
-    if isinstance(column, pd.Series):
-        return column.array  # by position, not aligned on its index
+    if isinstance(column, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(column).array  # with its type, and by position, not aligned on an index
     return as_array(column)[()] if hasattr(column, "ndim") else column
 
 

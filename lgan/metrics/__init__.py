@@ -15,7 +15,7 @@ from lgan.metrics.classes import (
 )
 from lgan.metrics.classifier import c2st
 from lgan.metrics.divergence import sinkhorn_with_floor
-from lgan.metrics.evaluation import evaluate_conditional, evaluate_samples, verdict
+from lgan.metrics.evaluation import evaluate_conditional, evaluate_samples
 from lgan.metrics.features import RandomFeatures
 from lgan.metrics.frechet import frechet_distance, frechet_with_floor
 from lgan.metrics.held_out import evaluate_model
@@ -23,6 +23,7 @@ from lgan.metrics.image_evaluation import evaluate_image_posterior, evaluate_ima
 from lgan.metrics.images import averaging_gain, pixel_coverage, psnr, ssim
 from lgan.metrics.neighbours import closeness_to_train, copy_rate, near_copies, precision_recall
 from lgan.metrics.scores import crps, energy_score, spread_error_ratio
+from lgan.metrics.verdicts import verdict
 
 __all__ = [
     "C2ST",

@@ -10,10 +10,8 @@ from lgan.errors import ConvergenceError, InputError
 from lgan.metrics import calibration, classifier, neighbours, scores
 from lgan.metrics.divergence import default_eps, sinkhorn_with_floor
 from lgan.metrics.inputs import as_clouds, as_draws, subsample
-from lgan.metrics.verdicts import COVERAGE_LEVELS, verdict
+from lgan.metrics.verdicts import COVERAGE_LEVELS
 from lgan.transport import sinkhorn_divergence
-
-__all__ = ["evaluate_conditional", "evaluate_samples", "verdict"]
 
 MAX_CLOUD_ROWS = 2_000
 MAX_TRANSPORT_ROWS = 1_000

@@ -8,6 +8,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from lgan import figures
+from lgan.atomic import replacing
 from lgan.data import DataModule
 from lgan.encoding import restore_encoding
 from lgan.errors import InputError
@@ -64,13 +65,9 @@ def write_report(
     with nullcontext(trained) if isinstance(trained, Model) else trained.chosen_weights() as model:
         _prepare(datamodule, model)
         text = markup.page("lgan report", _parts(model, datamodule, metrics_csv, seed))
-    out = Path(out)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{out} can't be written: {error.strerror}.") from None
-    return out
+    with replacing(out) as file:
+        file.write(text.encode())
+    return Path(out).expanduser()
 
 
 def _prepare(data: DataModule, model: Model) -> None:
@@ -93,7 +90,8 @@ def _parts(
     model: Model, data: DataModule, metrics_csv: str | PathLike[str] | None, seed: int
 ) -> Iterator[str]:
     curves = None if metrics_csv is None else figures.training_curves(metrics_csv)
-    *columns, rows = data.summary()
+    rows = data.split_in_words()
+    columns = [line for line in data.summary() if line != rows]
     name = model.origin.get("class", "Model").rpartition(".")[2]
     yield markup.paragraph(f"{name}. {rows}.")
     baseline = fit_baseline(data) if len(data.test.x) else None

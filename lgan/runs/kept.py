@@ -13,11 +13,12 @@ from lgan.data import DataModule
 from lgan.data.base import Batches
 from lgan.data.image_arrays import ArrayImages
 from lgan.data.lazy import LazyArray
-from lgan.data.raw import RawRows, is_labelled
+from lgan.data.raw import RawRows
 from lgan.data.splitting import Encodings
 from lgan.encoding import restore_encoding
 from lgan.encoding.arrays import as_array
 from lgan.encoding.base import row_blocks
+from lgan.encoding.table import is_table
 from lgan.errors import InputError
 from lgan.imagefiles.archives import ArrayFile
 from lgan.tables import write_samples
@@ -125,7 +126,7 @@ def _write(values: Any, stem: Path) -> None:
         write_samples(stem.with_suffix(suffix), (as_array(values[block]) for block in blocks))
     elif isinstance(values, torch.Tensor):
         torch.save(values.clone(), stem.with_suffix(".pt"))
-    elif is_labelled(values):
+    elif is_table(values):
         table = values.reset_index(drop=True)
         if values.ndim == 1:
             table = table.to_frame()

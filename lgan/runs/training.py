@@ -45,6 +45,7 @@ class Run:
         check_choice("wandb", config["wandb"], WandbMode)
         self.folder, self.config, self.resume = folder, config, resume
         self.module, self.data = module, data
+        self.first_step = 0
         self._fingerprint = data.fingerprint()
         if resume and folder.read_identity()["fingerprint"] != self._fingerprint:
             raise InputError(
@@ -101,6 +102,7 @@ class Run:
 
     def _on_load(self, trainer: Trainer, module: BaseGAN, checkpoint: dict[str, Any]) -> None:
         """The module has accepted the checkpoint by now, so a refused resume changes no file."""
+        self.first_step = checkpoint["global_step"]
         if trainer.is_global_zero:
             self._begin_at(checkpoint["global_step"])
 

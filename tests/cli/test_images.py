@@ -45,6 +45,8 @@ def test_a_folder_trains_by_class_and_samples_to_every_form(pets, fit, lgan_comm
     assert Path("mine.png").read_bytes() == Path("pets/cat/0.png").read_bytes()
     assert "'dog'" in lgan_command("sample run -n 1 --given dgo --out b.npy", 2).err
     assert "run folder" in lgan_command("fit run", 2).err
+    assert ".png" in lgan_command("sample run -n 1 --out grid.jpg", 2).err
+    assert "1 sample to" in lgan_command("sample run -n 1 --given dog --out b.npy").out
 
     Path("pets").rename("moved")
     lgan_command("fit --resume run --data.images moved --trainer.max_steps 5")

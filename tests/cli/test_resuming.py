@@ -11,7 +11,7 @@ from lgan.callbacks.progress import Progress
 LOGGED = "trial.csv --trainer.log_every_n_steps 1 --trainer.max_steps 12"
 
 
-def test_a_stopped_run_ends_as_an_unbroken_one(fit, lgan_command, table, monkeypatch):
+def test_a_stopped_run_ends_as_an_unbroken_one(fit, lgan_command, table, monkeypatch, capsys):
     fit(f"{LOGGED} --run_dir whole")
 
     def stop(self, trainer, *_):
@@ -22,6 +22,7 @@ def test_a_stopped_run_ends_as_an_unbroken_one(fit, lgan_command, table, monkeyp
         patch.setattr(Progress, "on_train_batch_end", stop)
         with pytest.raises(SystemExit, match="143"):
             fit(LOGGED)
+    assert "lgan fit --resume run\n" in capsys.readouterr().err
     with open("run/metrics.csv", "a") as file:
         file.write("6,9.9,9.9\n7,0.")  # As a kill leaves it: past the checkpoint, and torn.
     lgan_command("fit --resume run")
@@ -44,7 +45,7 @@ def test_options_apply_or_are_refused(fit, lgan_command, table):
     }.items():
         assert cause in lgan_command(f"fit --resume run {option}", 2).err
         assert Path("run/config.yaml").read_text() == config
-    assert "4 steps" in lgan_command("fit --resume run").out
+    assert "at step 4" in lgan_command("fit --resume run").out
     assert "6 steps" in lgan_command("fit --resume run --trainer.max_steps 6 --model.lr 0.5").out
     assert lgan.load("run").origin["hyperparameters"]["lr"] == 0.5
 

@@ -83,3 +83,7 @@ def test_commands_import_only_what_they_need(models, line, unwanted):
     imported = {row.rpartition("|")[2].strip() for row in log.splitlines()}
     assert "lgan.errors" in imported
     assert unwanted not in imported
+
+
+def test_a_forgotten_given_is_told_the_columns(lgan_command, models):
+    assert "'dose'" in lgan_command(f"sample {models}/table.pt -n 1 --out s.csv", 2).err

@@ -132,3 +132,39 @@ def test_a_failed_start_spares_the_users_files(fit, table):
     fit("trial.csv --particles.count 5000", 2)
     fit("trial.csv")
     assert Path("run/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ("--traget effect", "Did you mean --target?"),
+        ("--run-dir other", "Did you mean --run_dir?"),
+        ("--max_steps 3", "Did you mean --trainer.max_steps?"),
+        ("--lr 0.1", "Did you mean --model.lr?"),
+        ("--unheard_of", "See --help."),
+        ("--model.lrr 0.1", "Did you mean --model.lr?"),
+        ("--model.draws 4", "--model.help"),
+        ("--model SinkhornGan", "Did you mean SinkhornGAN?"),
+        ("--given arm", "--target"),
+    ],
+)
+def test_a_wrong_option_is_told_the_right_one(fit, table, options, fix):
+    assert fix in fit(f"trial.csv {options}", 2).err
+
+
+def test_a_simulator_needs_no_data_class(fit):
+    Path("noisy_copy.py").write_text(
+        "import torch\n"
+        "def simulate(n):\n"
+        "    x = torch.randn(n, 2)\n"
+        "    return x, x + torch.randn(n, 2)\n"
+    )
+    fit("--data.simulator noisy_copy.simulate --data.simulations 60")
+    assert config_of()["data"]["class_path"].endswith("SimulatorDataModule")
+
+
+def test_a_resumed_run_says_what_it_added(fit, lgan_command, table):
+    assert "category, 2 levels (" in fit("trial.csv").out
+    assert "had finished, at step 4" in lgan_command("fit --resume run").out
+    extended = lgan_command("fit --resume run --trainer.max_steps 6")
+    assert "6 steps, of which 4 before resuming" in extended.out

@@ -77,3 +77,10 @@ def test_files_give_the_same_rows_as_memory(tmp_path):
 def test_bad_input_is_named(x, options, message):
     with pytest.raises(InputError, match=message):
         ready(ArrayDataModule(x, **options))
+
+
+def test_a_dict_keeps_the_types_of_its_columns():
+    days = pd.date_range("2024-01-01", periods=20, tz="Europe/Paris")
+    columns = {"day": days, "grade": pd.Categorical([1, 2] * 10)}
+    rows = ArrayDataModule(columns).load_rows().x
+    pd.testing.assert_frame_equal(rows, pd.DataFrame(columns), check_column_type=False)

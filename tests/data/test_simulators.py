@@ -94,3 +94,13 @@ def test_sbibm_samples_stay_inside_the_prior():
     assert data.x_encoding.decode(torch.linspace(-9, 9, 500).view(-1, 5)).abs().max() <= 3
     with pytest.raises(InputError, match="Choose from two_moons"):
         SbibmDataModule("three_moons")
+
+
+def test_a_simulator_of_x_without_its_prior_is_explained():
+    with pytest.raises(AttributeError, match="needs a prior"):
+        ready(lambda x: x + np.random.normal(size=x.shape))
+
+
+def test_a_distribution_is_no_prior():
+    with pytest.raises(InputError, match="lambda n"):
+        ready(lambda x: x, prior=torch.distributions.Normal(0, 1))

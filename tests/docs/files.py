@@ -15,6 +15,14 @@ class MyGAN(lgan.KernelScoreGAN):
     def extra_loss(self, generated, x, y):
         return 0.1 * (generated.mean(1) - x).square().sum(1)
 """
+MY_SIMULATOR = """\
+import torch
+
+
+def simulator(n):
+    x = torch.rand(n, 2)
+    return x, x + 0.1 * torch.randn(n, 2)
+"""
 
 
 def penguins(path, random):
@@ -46,6 +54,14 @@ def my_task(path, random):
     path.write_text(MY_TASK)
 
 
+def my_simulator(path, random):
+    path.write_text(MY_SIMULATOR)
+
+
+def observed(path, random):
+    np.savetxt(path, random.random((2, 2)), delimiter=",")
+
+
 def scans(path, random):
     path.mkdir()
     for number, pixels in enumerate(random.integers(256, size=(40, 16, 16), dtype=np.uint8)):
@@ -58,6 +74,8 @@ FILES = {
     "concrete.csv": concrete,
     "new_mixes.csv": new_mixes,
     "my_task.py": my_task,
+    "my_simulator.py": my_simulator,
+    "observed.csv": observed,
 }
 
 

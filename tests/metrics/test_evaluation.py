@@ -6,7 +6,8 @@ import torch
 
 from lgan.errors import ConvergenceError, InputError
 from lgan.metrics import evaluation
-from lgan.metrics.evaluation import evaluate_conditional, evaluate_samples, verdict
+from lgan.metrics.evaluation import evaluate_conditional, evaluate_samples
+from lgan.metrics.verdicts import verdict
 
 
 def normal(*shape, seed=0):

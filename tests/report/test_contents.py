@@ -5,9 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger
 
+import lgan
 from lgan.callbacks import ParticleLatent
 from lgan.data import ArrayDataModule, ImageDataModule
 from lgan.errors import InputError
@@ -113,3 +115,12 @@ def test_the_baselines_are_right_where_the_truth_is_gaussian():
     y = RNG.normal(size=(3000, 2))
     results = evaluate_model(*baseline(y @ [3, -1] + RNG.normal(0, 2, 3000), y, test_fraction=0.3))
     assert results["crps"] == pytest.approx(2 / math.sqrt(math.pi), rel=0.08)
+
+
+def test_the_subtitle_counts_the_rows_whatever_notes_follow_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("lgan.report.contents._figures", lambda *_: {})
+    data = lgan.SimulatorDataModule(lambda n: tuple(torch.randn(2, n, 1)), 60, fresh=True)
+    model = lgan.fit(data, max_steps=2)
+    page = write_report(model, data, None, tmp_path / "report.html").read_text()
+    assert "KernelScoreGAN. Rows: 54 to train, 6 to test." in page
+    assert "Every step trains on new simulations" in page
