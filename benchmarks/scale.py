@@ -160,7 +160,8 @@ def run(exact: dict[str, Any], *entry: Any, limit: float | None = None) -> dict[
     theirs.close()
     ours.recv()
     report = ours.recv() if ours.poll(limit) else None
-    process.kill()
+    if report is None:  # One that has finished must exit by itself: KeOps saves its cache then.
+        process.kill()
     process.join()
     if report is None:
         return {"s": math.inf}
