@@ -59,17 +59,13 @@ PROBLEMS: dict[str, Callable[[int], Problem]] = {
     "swiss_rolls": lambda n: (swiss_roll(n), swiss_roll(n), 1e-3),
     "clusters_2d": lambda n: (clusters(n), clusters(n), 1e-3),
     "gaussians_3d": lambda n: (unit(torch.randn(n, 3)), unit(torch.randn(n, 3)), 1e-3),
-    "blurred_3d": lambda n: (sphere(n), torus(n), 0.1),
     "gaussians_64d": lambda n: (torch.randn(n, 64) / 8, torch.randn(n, 64) / 8 + 0.02, 0.05),
-    "cubes_64d": lambda n: (torch.rand(n, 64), torch.rand(n, 64), 0.1),
 }
 MULTISCALE = ("multiscale",)
 # Each problem and size, with its peers. Those left out would take very long.
 ROWS: dict[tuple[str, int], tuple[str, ...]] = {
     **{(name, 20_000): MULTISCALE for name in list(PROBLEMS)[:5]},
-    ("blurred_3d", 20_000): (),
     ("gaussians_64d", 20_000): ("POT", "OTT", "geomloss"),
-    ("cubes_64d", 20_000): (),
     **{(name, 100_000): MULTISCALE for name in ("sheets_2d", "sphere_torus")},
     **{(name, 100_000): () for name in ("swiss_rolls", "clusters_2d")},
     ("sphere_torus", 1_000_000): (),
