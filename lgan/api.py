@@ -83,6 +83,8 @@ def fit(
     options |= {"given": given, "test_fraction": test_fraction}
     stated = {name: value for name, value in options.items() if value is not None}
     data = _data_module(x, stated, seed, run_dir is not None)
+    if data.measured_for_a_module:
+        data.measure_with(None)
     module = _module(default_module(data) if model is None else model, seed)
     if data is not x and isinstance(data, ImageDataModule) and labels is None:
         data.labels = takes_labels(module)

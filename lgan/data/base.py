@@ -45,6 +45,8 @@ class DataModule(LightningDataModule):
     """
 
     fresh = False
+    measured_for_a_module = False
+    """Whether a module called `measure_with`, and not the user. `lgan.fit` undoes that first."""
     found_labels = False
     """Whether the conditions are labels that nobody asked for, and that a model may ignore."""
     x_encoding: Encoding
@@ -113,7 +115,7 @@ class DataModule(LightningDataModule):
         before = self._measure, self._adopted
         if measure is None and self.measured:
             self._adopted = None
-        self._measure = measure
+        self._measure, self.measured_for_a_module = measure, False
         if self._is_set_up:
             try:
                 self._encode_splits()

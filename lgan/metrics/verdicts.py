@@ -84,7 +84,7 @@ def _against_noise(distance: float, high: float, rounding: float) -> str:
     if distance > FLOOR_MARGIN * high + rounding:
         return "The fit is poor: that is well above the noise"
     if distance > high:
-        return "That is above the noise, but not clearly so"
+        return "That is a little above the noise, which chance could explain"
     return "That is within the noise"
 
 

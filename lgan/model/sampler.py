@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from numbers import Integral
+from numbers import Integral, Number
 from os import PathLike
 from typing import Any
 
@@ -234,7 +234,8 @@ class Model(nn.Module):
     def _encoded_given(self, n: int, given: Any, name: str = "n") -> Tensor | None:
         """Check a request for `n` samples of each condition."""
         if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
-            raise InputError(f"{name} must be a whole number of at least 1, but got {n!r}.")
+            shown = repr(n) if isinstance(n, Number | str | None) else f"a {type(n).__name__}"
+            raise InputError(f"{name} must be a whole number of at least 1, but got {shown}.")
         if self.y_encoding is None:
             if given is not None:
                 raise InputError("This model was fitted without conditions, so it takes no given.")

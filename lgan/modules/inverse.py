@@ -85,6 +85,7 @@ class InverseTask(ConditionalGAN):
         # Measurements that the user brings, in pairs with their images, are used as they are.
         if data.measured or data.y_encoding is None or data.found_labels:
             data.measure_with(self.problem.measure)
+            data.measured_for_a_module = True
         super().setup(stage)
 
     def start(self) -> None:

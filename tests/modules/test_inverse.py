@@ -163,6 +163,12 @@ def test_no_subclass_exports_an_inverse_by_autograd(wrapped, tmp_path):
         fit(X, Own(sense, width=4)).export(tmp_path / "model.pt2")
 
 
+def test_a_later_fit_on_the_same_data_is_not_of_the_measurements():
+    data = lgan.ImageDataModule(X)
+    assert fit(data, lgan.InverseGAN(Blur(), width=4)).conditional
+    assert not fit(data, None).conditional
+
+
 def test_calibration_finds_the_temperature_at_which_spread_equals_error():
     random = torch.Generator().manual_seed(0)
     truth, noise = (
