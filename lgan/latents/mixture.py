@@ -198,18 +198,22 @@ def _choose(points: Tensor, sizes: list[int], generator: torch.Generator) -> _Tr
 
 
 def fit_mixture(
-    points: Tensor, count: int | None, generator: torch.Generator, finest: bool = False
+    points: Tensor,
+    count: int | None,
+    generator: torch.Generator,
+    finest: bool = False,
+    thrift: float = 1.0,
 ) -> Mixture:
     """A mixture of `count` particles, less any that get no row.
 
     By default the data decides. `finest` takes as many as the rows can support, for particles that
-    won't have the mixture's widths.
+    won't have the mixture's widths. `thrift` multiplies the rows that each needs, past a few.
     """
     points = points[torch.randperm(len(points), generator=generator)[:FITTING_ROWS]].double()
     rows, dim = points.shape
     affordable = PASS_BUDGET / (rows * math.comb(dim + 2, 2))
     supported = max(
-        rows / (ROWS_PER_PARTICLE + ROWS_PER_DIMENSION * dim),
+        rows / thrift / (ROWS_PER_PARTICLE + ROWS_PER_DIMENSION * dim),
         min(rows / (5 * dim), FEW_PARTICLES),
     )
     most = max(1, int(min(supported, MOST_PARTICLES, affordable)))

@@ -15,6 +15,8 @@ from lgan.modules.particle_plan import ParticlePlan
 # Larger images are averaged down to about this many values, which hold their leading components.
 EMBEDDED_VALUES = 1024
 FEWEST_FITTED = 10
+# The decoder brings a code's neighbours back to its image, so fine particles copy sooner here.
+THRIFT = 2.5
 
 
 def thumbnails(images: Tensor) -> Tensor:
@@ -62,7 +64,7 @@ def place_particles(
         own = codes[fitted & (labels == label)]
         if len(own) >= FEWEST_FITTED:
             mixture = fit_mixture(
-                own, count and min(count, len(own)), random, plan.noise is not None
+                own, count and min(count, len(own)), random, plan.noise is not None, THRIFT
             )
         else:  # Too few to show a shape, or to be kept from being copied.
             mean = own.double().sum(0, keepdim=True) / (len(own) + 1)

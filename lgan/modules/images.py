@@ -24,7 +24,7 @@ from lgan.nets import ConvFeatures, UNetGenerator, apply_to_draws, is_image
 from lgan.objectives.divergences import local_divergence
 
 Cost = Literal["pixels", "features", "learned"]
-LATENT_DIM = 24
+LATENT_DIM = 16
 GROUP_SIZE = 32
 FEATURE_RATE = 3e-3
 
@@ -133,7 +133,7 @@ class ImageGAN(BaseGAN):
         if not self.facts["from_data"]:
             return [self._transport_stage(held, rest, 2 * steps)]
         # A particle has few images, and held-out scores hardly see it closing in on them.
-        refining = self._transport_stage(held, rest, min(steps, math.ceil(len(rest) / 2)))
+        refining = self._transport_stage(held, rest, math.ceil(min(steps / 2, len(rest) / 4)))
         return [self._decoding_stage(held, rest, steps), replace(refining, rate=REFINING_RATE)]
 
     def _held_out(self, held: Tensor) -> list[Rows]:
