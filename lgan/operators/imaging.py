@@ -76,7 +76,7 @@ class _Masking(Operator):
             with torch.inference_mode(False):
                 mask = self._make_mask(*shape[1:]) if self._given is None else self._given
                 try:
-                    self._masks[key] = mask.expand(1, *shape)[0].to(device)
+                    self._masks[key] = mask.expand(1, *shape)[0].to(device).contiguous()
                 except RuntimeError:
                     raise InputError(
                         f"The mask has shape {tuple(mask.shape)}, but the images have {shape}."

@@ -111,7 +111,7 @@ class InverseProblem(nn.Module):
         self.consistent = not obstacle and self.consistency is not False
         if linear is not None:
             seen = linear.back_project(linear(ones), x.shape)
-            self.register_buffer("seen", seen, persistent=False)
+            self.register_buffer("seen", seen.contiguous(), persistent=False)
         # A rough inverse loses detail that the measurement itself may still show.
         is_rough = not is_exact and describe_operator(operator) is None
         self._keeps_y = is_rough and y.shape[1:] == x.shape[1:]

@@ -46,6 +46,7 @@ class DualIterate:
 
     u: Tensor
     row_mass: Tensor
+    _column_sums: Tensor | None
     # These are as of the last `measure`. The spread is the larger of a column's mass and target.
     column_mass: Tensor
     residual: Tensor

@@ -10,7 +10,8 @@ from lgan.nets import LinearTrend, LipschitzCritic, mlp
 
 def test_each_layer_gets_its_own_width_and_activation():
     network = mlp(1, 2, [5, 7], ["relu", "tanh"])
-    assert [type(layer) for layer in network] == [nn.Linear, nn.ReLU, nn.Linear, nn.Tanh, nn.Linear]
+    kinds = [nn.Linear, nn.ReLU, nn.Linear, nn.Tanh, nn.Linear]
+    assert all(isinstance(layer, kind) for layer, kind in zip(network, kinds, strict=True))
     assert [layer.out_features for layer in network[::2]] == [5, 7, 2]
 
 
