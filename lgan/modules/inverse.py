@@ -20,6 +20,7 @@ from lgan.modules.kernel_score import KernelScoreGAN
 from lgan.modules.stages import Stage
 from lgan.modules.warping import warped
 from lgan.modules.wgan import ConditionalWGAN
+from lgan.nets import UNetGenerator
 from lgan.operators import InverseProblem, Operator
 from lgan.operators.callables import LinearCallable
 from lgan.operators.imaging import describe_operator
@@ -97,6 +98,10 @@ class InverseTask(ConditionalGAN):
             problem.bind(data.x_encoding, data.y_encoding, self.facts)
             self.facts["noisy_pairs"] = problem.are_noisy(x[some], y[some])
         super().start()
+        generator, is_own = self.model.generator, self.model.condition_encoder is self.problem
+        if is_own and self.problem.linear is not None and not self.overrides("build_generator"):
+            assert isinstance(generator, UNetGenerator)
+            generator.start_at_condition()
 
     def plan_stages(self) -> list[Stage]:
         (stage,) = super().plan_stages()

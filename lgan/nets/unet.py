@@ -99,6 +99,11 @@ class UNetGenerator(nn.Module):
         )
         self.last = convolution(width, outputs, gain=0.2)
 
+    def start_at_condition(self) -> None:
+        """Begin by passing the condition's first channels through, as an estimate of the image."""
+        assert self.direct is not None
+        nn.init.dirac_(self.direct.weight)
+
     def forward(self, z: Tensor, features: Tensor | None = None) -> Tensor:
         """(rows, draws, *x_shape) from z (rows, draws, latent_dim). `draws` may be absent."""
         if z.ndim == 2:
