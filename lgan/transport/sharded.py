@@ -11,6 +11,8 @@ from lgan.transport.protocol import Kernel, KernelFactory, row_masses
 
 # Below this many entries, messages cost more time than the split saves.
 SMALLEST_SHARDED = 2**21
+# A truncated kernel keeps about one entry in this many.
+TRUNCATION = 64
 MOST_DIRECT_RANKS, LARGEST_DIRECT = 4, 2**16
 
 
@@ -105,7 +107,7 @@ def summed(part: Tensor) -> Tensor:
 def sharded_kernel(x: Tensor, y: Tensor) -> Kernel:
     """Shards a problem that is large enough, when there are several ranks."""
     ranks = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
-    large = x.shape[0] * x.shape[1] * y.shape[1] >= SMALLEST_SHARDED and x.shape[1] >= ranks
-    if ranks == 1 or not large:
+    entries = x.shape[0] * x.shape[1] * y.shape[1] / (TRUNCATION if is_sparse(x, y) else 1)
+    if ranks == 1 or entries < SMALLEST_SHARDED or x.shape[1] < ranks:
         return kernel_for(x, y)
     return ShardedSparseKernel(x, y) if is_sparse(x, y) else ShardedKernel(x, y)
