@@ -260,12 +260,13 @@ class ConditionalGAN(BaseGAN):
     def _held_out_draws(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Samples (rows, draws, *x_shape) and the truth, a few held-out rows at a time."""
         (x, y), random, held = self.training_rows(), self.random("validation", 0), self._split.held
-        count = SCORED_DRAWS
+        count, values = SCORED_DRAWS, 2**15
         if self.makes_images:
-            count, held = SCORED_IMAGE_DRAWS, held[: rows_within(self.x_shape, 2**19, 32)]
-        for index in held.split(
-            max(1, 2**15 // (math.prod(self.x_shape) * count) * (1 + 3 * self.makes_images))
-        ):
+            count, values = SCORED_IMAGE_DRAWS, 2**17
+            held = held[: rows_within(self.x_shape, 2**19, 32)]
+        # Either the samples or the conditions may be what takes the memory.
+        together = rows_within((count, *self.x_shape), values, 1)
+        for index in held.split(min(together, rows_within(self.y_shape, 2**20, 1))):
             rows = Rows(self.placed(x[index]), self.placed(y[index]), index.to(self.device))
             yield self.samples_for(rows, self.model.latent.draw(len(index), count, random)), rows.x
 
