@@ -7,19 +7,19 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from lgan.randomness import seeded_globally
+
 
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """Seed the generators of `random`, NumPy and torch for a while, and then restore them."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     # Asking an unused GPU for its state would start CUDA on it.
-    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    device = torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
     try:
-        with torch.random.fork_rng(devices=gpus):
+        with seeded_globally(seed, device):
             random.seed(seed)
             np.random.seed(divmod(seed, 2**32))
-            # torch.manual_seed visits every kind of device, which is slow for a call on each row.
-            (torch if gpus else torch.default_generator).manual_seed(seed)
             yield
     finally:
         random.setstate(python_state)

@@ -13,13 +13,10 @@ from lgan.data import Rows
 from lgan.errors import InputError
 from lgan.memory import keep_freed_memory
 from lgan.metrics.held_out import evaluate_model
-from lgan.modules.building import LatentKind, check_choice
 from lgan.modules.descent import Descent
 from lgan.modules.saving import SavedModule
 from lgan.modules.stages import Course, Stage
 from lgan.modules.trainer_options import check_networks, check_trainer, step_budget
-
-__all__ = ["BaseGAN", "LatentKind", "check_choice"]
 
 
 class BaseGAN(SavedModule):

@@ -14,7 +14,7 @@ from lgan.latents import ConditionalParticles, Draws, FixedLatent, Latent
 from lgan.model import Model
 from lgan.modules.base import BaseGAN
 from lgan.modules.building import Group
-from lgan.modules.image_sizes import image_batch_size, image_steps, rows_within
+from lgan.modules.image_sizes import image_batch_size, image_steps, most_judged, rows_within
 from lgan.modules.likelihood import (
     LARGEST_DIM,
     LikelihoodStart,
@@ -263,7 +263,7 @@ class ConditionalGAN(BaseGAN):
         count, values = SCORED_DRAWS, 2**15
         if self.makes_images:
             count, values = SCORED_IMAGE_DRAWS, 2**17
-            held = held[: rows_within(self.x_shape, 2**19, 32)]
+            held = held[: most_judged(self.x_shape)]
         # Either the samples or the conditions may be what takes the memory.
         together = rows_within((count, *self.x_shape), values, 1)
         for index in held.split(min(together, rows_within(self.y_shape, 2**20, 1))):

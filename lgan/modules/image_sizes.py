@@ -12,6 +12,11 @@ def rows_within(shape: Sequence[int], values: int = 2**24, fewest: int = 256) ->
     return max(fewest, values // math.prod(shape))
 
 
+def most_judged(shape: Sequence[int]) -> int:
+    """How many held-out images a check scores."""
+    return rows_within(shape, 2**19, 32)
+
+
 def image_batch_size(shape: Sequence[int], most: int) -> int:
     """`most` images of up to 64 x 64 pixels, and fewer of larger ones."""
     return max(FEWEST_IN_BATCH, min(most, most * BATCH_PIXELS // math.prod(shape[1:])))

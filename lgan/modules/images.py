@@ -12,10 +12,11 @@ from lgan.data import Rows
 from lgan.encoding import Encoding
 from lgan.errors import InputError
 from lgan.latents import Latent, Particles
+from lgan.metrics.held_out_images import classes_of
 from lgan.model import Model
 from lgan.modules.base import BaseGAN
 from lgan.modules.building import Group, LatentKind, check_choice
-from lgan.modules.image_sizes import image_batch_size, image_steps, rows_within
+from lgan.modules.image_sizes import image_batch_size, image_steps, most_judged, rows_within
 from lgan.modules.image_start import Codes, place_particles
 from lgan.modules.muon import Muon
 from lgan.modules.neighbourhoods import Neighbourhoods
@@ -104,13 +105,13 @@ class ImageGAN(BaseGAN):
                 "ImageGAN takes images (N, C, H, W), alone or with class labels. For other data "
                 "leave the model out, and lgan picks one."
             )
-        blocks = rows.split(rows_within(x.shape[1:], 2**22, 8))
-        labels = 0 * rows if y is None else torch.cat([y[block].argmax(1) for block in blocks])
+        labels = 0 * rows if y is None else classes_of(y)
         self.facts |= {"from_data": plan is not None and plan.start != "random", "labels": labels}
         if plan is not None and self.facts["from_data"]:
             self.refuse_fixed_latent_options()
             order, held_out = self.split_rows()
             codes = Codes.fit(x[order[held_out:][: rows_within(x.shape[1:])]], dim)
+            blocks = rows.split(rows_within(x.shape[1:], 2**22, 8))
             points = torch.cat([codes(x[block]) for block in blocks])
             fitted = torch.ones_like(rows, dtype=torch.bool).index_fill(0, order[:held_out], False)
             latent: Latent
@@ -128,7 +129,7 @@ class ImageGAN(BaseGAN):
 
     def plan_stages(self) -> list[Stage]:
         order, held_out = self.split_rows()
-        held, rest = order[:held_out][: rows_within(self.x_shape, 2**19, 32)], order[held_out:]
+        held, rest = order[:held_out][: most_judged(self.x_shape)], order[held_out:]
         steps = image_steps(len(rest))
         if not self.facts["from_data"]:
             return [self._transport_stage(held, rest, 2 * steps)]

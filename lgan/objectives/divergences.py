@@ -8,7 +8,8 @@ from torch import Tensor
 
 from lgan.transport import Transport, solve
 from lgan.transport.clouds import exact_arithmetic
-from lgan.transport.kernels import KernelFactory, kernel_for
+from lgan.transport.kernels import kernel_for
+from lgan.transport.protocol import KernelFactory
 
 GeomlossName = Literal["geomloss", "energy", "gaussian", "laplacian"]
 # Sampling noise in a neighbourhood's gradient is many times this, and what error is left has the

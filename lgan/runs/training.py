@@ -13,7 +13,7 @@ from lgan.callbacks import Checkpoints, ParticleLatent, Pictures
 from lgan.data import DataModule
 from lgan.errors import InputError
 from lgan.modules import BaseGAN
-from lgan.modules.base import check_choice
+from lgan.modules.building import check_choice
 from lgan.runs.folder import FOLDER_VARIABLE, KEPT_DATA_CLASS, RunFolder, environment
 from lgan.runs.kept import keep_data
 from lgan.runs.metrics_csv import MetricsCSV

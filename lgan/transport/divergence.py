@@ -9,9 +9,10 @@ from torch import Tensor
 
 from lgan.errors import ConvergenceError, InputError
 from lgan.transport.clouds import Cloud, check_positive, checked_clouds, exact_arithmetic
-from lgan.transport.kernels import KernelFactory, is_sparse, kernel_for
+from lgan.transport.kernels import is_sparse, kernel_for
 from lgan.transport.limits import check_affordable
 from lgan.transport.problem import Guess, Settings, Solution, solve_pair, solve_self
+from lgan.transport.protocol import KernelFactory
 
 TOLERANCE = 0.01
 MAX_ITERATIONS = 500

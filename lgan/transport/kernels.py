@@ -3,10 +3,8 @@
 from torch import Tensor
 
 from lgan.transport.dense import DenseKernel
-from lgan.transport.protocol import LOG2_E, Kernel, KernelFactory, squared_norms
+from lgan.transport.protocol import Kernel
 from lgan.transport.streamed import StreamedKernel, SymmetricKernel
-
-__all__ = ["LOG2_E", "Kernel", "KernelFactory", "is_sparse", "kernel_for", "squared_norms"]
 
 # The most entries that a stored kernel may have. With its inner products, in float32, that is
 # 512 MiB on a CPU and 1 GiB on an accelerator.
