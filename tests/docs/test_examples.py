@@ -21,6 +21,8 @@ ROOT = Path(__file__).parents[2]
 # `make docs` writes index.md from the README.
 MARKDOWN = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/index.md"})]
 PAGES = [page for page in MARKDOWN if examples(page.read_text("utf-8"))]
+# The examples of the released manual, which must keep working whatever today's pages show.
+RELEASED = sorted(ROOT.glob("tests/released/pages/*.md"))
 WITH_DOCTESTS = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     for path in sorted(ROOT.glob("lgan/**/*.py"))
@@ -57,7 +59,9 @@ def brief_training(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", PAGES + RELEASED, ids=lambda page: f"{page.parent.name}/{page.name}"
+)
 def test_page(page):
     make_files(page.read_text("utf-8"))
     run_page(page)

@@ -4,16 +4,22 @@ Run `python -m tests.model.make_fixtures` when FORMAT goes up, and keep the olde
 """
 
 import json
+import shutil
+import signal
+from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from lightning.pytorch import Trainer
 
-from lgan.callbacks import ParticleLatent
+import lgan
+from lgan.callbacks import Checkpoints, ParticleLatent
 from lgan.data import ArrayDataModule
 from lgan.model.storage import FORMAT
 from lgan.modules import ConditionalWGAN, ImageGAN, InverseGAN, KernelScoreGAN, SinkhornGAN
 from lgan.operators import Inpainting
+from tests.model import user_cases
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SMALL = {"width": 2, "depth": 1, "batch_size": 8}
@@ -53,6 +59,31 @@ def samples_of(model, kind):
     return model.sample(3, given, seed=0)
 
 
+def write_user_cases(folder):
+    expected = {}
+    for name, (arguments, given, _) in user_cases.CASES.items():
+        model = lgan.fit(**arguments(), max_steps=40, enable_progress_bar=False)
+        model.save(folder / f"{name}.lgan")
+        samples = model.sample(user_cases.SAMPLES, given, seed=0, independent=True)
+        expected[name] = user_cases.as_numbers(samples)
+    (folder / "user_samples.json").write_text(json.dumps(expected) + "\n")
+
+
+def write_interrupted_run(run, arguments, steps, stop):
+    """A run folder that Ctrl-C left, without what names this machine or is a second copy."""
+    after_step = Checkpoints.on_train_batch_end
+
+    def interrupt(self, trainer, *rest):
+        if trainer.global_step == stop:
+            signal.raise_signal(signal.SIGINT)
+        after_step(self, trainer, *rest)
+
+    with mock.patch.object(Checkpoints, "on_train_batch_end", interrupt), suppress(SystemExit):
+        lgan.fit(**arguments(), max_steps=steps, run_dir=run, wandb="off")
+    for name in ".lock", "checkpoints/best.ckpt":
+        (run / name).unlink(missing_ok=True)
+
+
 def main():
     folder, expected = FIXTURES / f"format-{FORMAT}", {}
     for kind, options in MODULES.items():
@@ -65,6 +96,11 @@ def main():
         module.model.save(folder / f"{kind.__name__}.lgan")
         expected[kind.__name__] = samples_of(module, kind).tolist()
     (folder / "samples.json").write_text(json.dumps(expected) + "\n")
+    write_user_cases(folder)
+    # The run folders note where they were made, so that must be no one's home.
+    for name, case in user_cases.INTERRUPTED.items():
+        write_interrupted_run(run := Path("/tmp", name), *case)
+        shutil.move(run, folder / name)
 
 
 if __name__ == "__main__":
