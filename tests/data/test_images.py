@@ -35,7 +35,8 @@ def test_lazy_rows_index_as_a_tensor_does():
     lazy, eager = ready(IMAGES), ArrayDataModule(IMAGES[:, None])
     eager.setup()
     assert lazy.train.x.shape == eager.train.x.shape
-    for index in (3, -1, slice(2, 9, 3), slice(0), torch.tensor([[1, 1], [7, 0]]), torch.tensor(2)):
+    tensors = map(torch.tensor, ([[1, 1], [7, 0]], [2], 2))
+    for index in (3, -1, slice(2, 9, 3), slice(0), *tensors):
         assert torch.equal(lazy.train.x[index], eager.train.x[index])
     with pytest.raises(IndexError):
         lazy.train.x[22]
@@ -153,6 +154,17 @@ def test_the_fingerprint_follows_contents_and_not_places(tmp_path):
     assert ready(first).fingerprint() == ready(copy).fingerprint()
     Image.fromarray(IMAGES[5] ^ 1).save(copy / "5.bmp")
     assert ready(first).fingerprint() != ready(copy).fingerprint()
+
+
+def test_fingerprints_are_those_that_saved_runs_hold(tmp_path):
+    images = (np.arange(24 * 8 * 10) % 251).astype(np.uint8).reshape(24, 8, 10)
+    folder = write(tmp_path, lambda at: f"{at}.pgm", images)
+    for source, released in (
+        (images, "b6b3839508383dc46a5f52bca526e019"),
+        (folder, "a453828af81758c35911f70f3e945652"),
+        (list(images), "fe0e760cad54c37f0a46de4558bdaee8"),
+    ):
+        assert ready(source, test_fraction=0).fingerprint() == released
 
 
 def test_rows_beyond_the_cache_are_read_again(tmp_path, monkeypatch):
