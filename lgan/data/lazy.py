@@ -4,6 +4,7 @@ import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,10 @@ class LazyArray(ABC):
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> Any:
-        positions = _positions(index, len(self))
+        if isinstance(index, tuple):
+            raise TypeError("Lazy rows take a row number, a slice or a tensor of row numbers.")
+        # NumPy would take a tensor of one element for a scalar, and drop its axis.
+        positions = self._row_numbers[as_array(index) if isinstance(index, Tensor) else index]
         rows = self.read(positions.ravel()).reshape(*positions.shape, *self.shape[1:])
         return torch.from_numpy(rows) if self.is_tensor else rows
 
@@ -59,6 +63,10 @@ class LazyArray(ABC):
 
     def subset(self, positions: np.ndarray) -> "Subset":
         return Subset(self, positions)
+
+    @cached_property
+    def _row_numbers(self) -> np.ndarray:
+        return np.arange(len(self))
 
 
 class Subset(LazyArray):
@@ -79,29 +87,27 @@ class Subset(LazyArray):
         return self.whole.whole_range()
 
 
-class EncodedRows:
-    """Stands in for the encoded tensor of a split. It has a length, a shape and an index."""
+class EncodedRows(LazyArray):
+    """Stands in for the encoded tensor of a split."""
+
+    is_tensor = True
 
     def __init__(self, rows: LazyArray | np.ndarray, encoding: Encoding) -> None:
         self._rows, self._encoding = rows, encoding
         self.shape = torch.Size((len(rows), *encoding.shape))
         self[:1]  # Rows that don't suit a trained model's encoding are refused now.
 
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, index: Any) -> Tensor:
-        positions = _positions(index, len(self))
-        shape = (*positions.shape, *self.shape[1:])
-        if not positions.size:
-            return torch.empty(shape, dtype=torch.float32)
-        return self._encoding.encode(self._rows[positions.ravel()]).reshape(shape)
+    def read(self, positions: np.ndarray) -> np.ndarray:
+        if not len(positions):
+            return np.empty((0, *self.shape[1:]), np.float32)
+        return self._encoding.encode(self._rows[positions]).numpy()
 
 
 class RowCache:
     """Keeps the first rows of a set once they have been made, as many as fit in CACHE_BYTES.
 
     Batches are uniform draws, so no choice of rows to keep, and no eviction, would hit more often.
+    They share one array, which gives a batch several times faster than stacking cached rows.
     """
 
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
@@ -125,17 +131,3 @@ class RowCache:
             rows[positions == position] = row = make_row(position)
             self.put(position, row)
         return rows
-
-
-def _positions(index: Any, length: int) -> np.ndarray:
-    if isinstance(index, slice):
-        return np.arange(*index.indices(length))
-    positions = as_array(index)
-    if positions.dtype == bool and positions.shape == (length,):
-        return np.flatnonzero(positions)
-    if isinstance(index, tuple) or (positions.size and positions.dtype.kind not in "iu"):
-        raise TypeError("Lazy rows take a row number, a slice or a tensor of row numbers.")
-    positions = positions.astype(np.int64, copy=False)
-    if positions.size and not -length <= positions.min() <= positions.max() < length:
-        raise IndexError(f"An index is out of range for {length} rows.")
-    return np.asarray(positions % max(length, 1))
