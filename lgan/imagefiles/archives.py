@@ -1,6 +1,5 @@
 """Arrays in .npy and .npz files, mapped into memory and never unpickled."""
 
-import math
 import os
 import re
 import shutil
@@ -37,15 +36,13 @@ class ArrayFile:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        with self._opened() as file:
-            self._is_archive = file.read(2) == b"PK"
-            file.seek(0)
-            if not self._is_archive:
-                self.layouts = {self.path.stem: _read_layout(file)}
-                return
-            with zipfile.ZipFile(file) as archive:
-                names = [name for name in archive.namelist() if name.endswith(".npy")]
-                self.layouts = {name[:-4]: _read_layout(archive.open(name)) for name in names}
+        with self._loaded() as loaded:
+            if isinstance(loaded, np.ndarray):
+                layout = _Layout(loaded.shape, np.isfortran(loaded), loaded.dtype)
+                self.layouts = {self.path.stem: layout}
+            else:
+                names = [name for name in loaded.zip.namelist() if name.endswith(".npy")]
+                self.layouts = {name[:-4]: _read_layout(loaded.zip.open(name)) for name in names}
 
     def holds_images(self, name: str | None = None) -> bool:
         """A 4-D array does. A 3-D one could be time series, so it needs a further sign."""
@@ -81,27 +78,27 @@ class ArrayFile:
         return found[0] if found else None
 
     def read(self, name: str) -> np.ndarray:
-        """A compressed array is first unpacked into a temporary file."""
-        with self._opened() as file:
-            if not self._is_archive:
-                return _mapped(file)
-            with zipfile.ZipFile(file) as archive:
-                member = archive.getinfo(f"{name}.npy")
-                if member.compress_type == zipfile.ZIP_STORED:
+        with self._loaded() as loaded:
+            if isinstance(loaded, np.ndarray):
+                return np.asarray(loaded)
+            # NumPy ignores mmap_mode for an archive, and would read the whole array into memory.
+            member = loaded.zip.getinfo(f"{name}.npy")
+            if member.compress_type == zipfile.ZIP_STORED:
+                with self.path.open("rb") as file:
                     # The data follows a 30-byte header, which ends in the lengths of two fields.
                     file.seek(member.header_offset + 26)
                     file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)
                     return _mapped(file)
-                with tempfile.TemporaryFile() as unpacked:
-                    shutil.copyfileobj(archive.open(member), unpacked)
-                    unpacked.seek(0)
-                    return _mapped(unpacked)
+            with tempfile.TemporaryFile() as unpacked:
+                shutil.copyfileobj(loaded.zip.open(member), unpacked)
+                unpacked.seek(0)
+                return _mapped(unpacked)
 
     @contextmanager
-    def _opened(self) -> Iterator[IO[bytes]]:
+    def _loaded(self) -> Iterator[Any]:
+        """A mapped array or an NpzFile. Either closes its file once nothing refers to it."""
         try:
-            with self.path.open("rb") as file:
-                yield file
+            yield np.load(self.path, mmap_mode="r", allow_pickle=False)
         except OSError as error:
             raise InputError(f"{self.path} can't be read ({error.strerror or error}).") from None
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
@@ -121,6 +118,4 @@ def _mapped(file: IO[bytes]) -> np.ndarray:
     shape, is_fortran, dtype = _read_layout(file)
     if dtype.hasobject:
         raise ValueError
-    if not math.prod(shape):
-        return np.empty(shape, dtype)
     return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if is_fortran else "C"))
