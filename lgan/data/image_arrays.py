@@ -17,29 +17,35 @@ from lgan.errors import InputError
 from lgan.imagefiles.resizing import Size, resized
 
 
-def channels_first(images: np.ndarray, name: str) -> np.ndarray:
-    """A view (N, C, H, W) of images that are (N, H, W), (N, H, W, C) or that already."""
+def checked_images(values: Any, size: Size | None, name: str, given: bool) -> np.ndarray:
+    """A view (N, C, H, W) of images that are (N, H, W), (N, H, W, C) or that already.
+
+    Only a condition may be complex. It is later read as real, with twice the channels.
+    """
+    images = as_array(values)
     if images.ndim not in (3, 4):
         raise InputError(
             f"{name} has shape {images.shape}, but images are (N, C, H, W), or (N, H, W) if grey."
         )
+    if images.dtype.kind not in ("biufc" if given else "biuf"):
+        raise InputError(
+            f"{name} holds {images.dtype}, but images are real numbers. "
+            "Put the parts of complex ones in two channels."
+        )
     if images.ndim == 3:
-        return images[:, None]
-    return np.moveaxis(images, 3, 1) if has_channels_last(images.shape[1:]) else images
+        images = images[:, None]
+    elif has_channels_last(images.shape[1:]):
+        images = np.moveaxis(images, 3, 1)
+    check_image_shape((images.shape[1], *(size or images.shape[2:])), name)
+    return images
 
 
 class ArrayImages(LazyArray):
-    """Only a condition may be complex. It is then read as real, with twice the channels."""
+    """Rows keep the array's type and units. Only resized ones are cached."""
 
     def __init__(self, images: Any, size: Size | None, name: str, given: bool = False) -> None:
         self.is_tensor, self._size, self._name = isinstance(images, Tensor), size, name
-        self._array = channels_first(as_array(images), name)
-        if self._array.dtype.kind not in ("biufc" if given else "biuf"):
-            raise InputError(
-                f"{name} holds {self._array.dtype}, but images are real numbers. "
-                "Put the parts of complex ones in two channels."
-            )
-        check_image_shape((self._array.shape[1], *(size or self._array.shape[2:])), name)
+        self._array = checked_images(images, size, name, given)
         empty = self._converted(self._array[:0])
         self.shape = (len(self._array), *empty.shape[1:])
         self.own_size = self._array.shape[2:]

@@ -10,18 +10,17 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import IterableDataset, Subset
 
-from lgan.data.image_arrays import channels_first
-from lgan.data.image_files import size_error
+from lgan.data.image_arrays import checked_images
 from lgan.data.lazy import LazyArray, RowCache
 from lgan.data.raw import RawRows, pair_rows
 from lgan.data.seeding import next_global_draws, seeded_globals
 from lgan.encoding import as_real
 from lgan.encoding.arrays import as_array
 from lgan.encoding.base import row_blocks
-from lgan.encoding.pixels import Range, check_image_shape, finite_range, sample_positions
+from lgan.encoding.pixels import Range, finite_range, sample_positions
 from lgan.errors import InputError
 from lgan.imagefiles.reading import is_colour, pixels, unit_range
-from lgan.imagefiles.resizing import Size, resized
+from lgan.imagefiles.resizing import Size, resized, size_error
 from lgan.randomness import stream_seed
 
 Item = tuple[Any, Any]
@@ -47,10 +46,8 @@ class DatasetRows:
         if len(dataset) < 2:
             raise InputError(f"The Dataset has {len(dataset)} item(s). Give at least 2.")
         first, second = self.fixed_item(0)
-        first_shape = _as_image(first, 1, "Item 0 of the Dataset").shape
-        check_image_shape((first_shape[0], *(size or first_shape[1:])), "Item 0 of the Dataset")
-        self.probed = sample_positions((len(dataset), *first_shape)).tolist()
-        probe = self._probe()
+        first_shape = _as_image(first, 1, size, "Item 0 of the Dataset", given=False).shape
+        probe = self._probe(sample_positions((len(dataset), *first_shape)).tolist())
         self.images = DatasetImages(self, 0, probe)
         self.conditions: Any = None
         if wanted and second is not None:
@@ -86,17 +83,17 @@ class DatasetRows:
             ) from error
         return image, second
 
-    def _probe(self) -> dict[int, Item]:
+    def _probe(self, positions: list[int]) -> dict[int, Item]:
         """Read some items, and find out whether they are drawn at random, and from where."""
         probe, self.is_random = {}, False
-        for position in self.probed:
+        for position in positions:
             seed = stream_seed(self._seed, position, "item")
             with seeded_globals(seed):
                 untouched = next_global_draws()
             with seeded_globals(seed):
                 probe[position] = self._item(position)
                 self.is_random |= next_global_draws() != untouched
-        for position in self.probed[:_REREAD_ITEMS]:
+        for position in positions[:_REREAD_ITEMS]:
             before, again = probe[position][0], self.fixed_item(position)[0]
             if as_array(before).tobytes() != as_array(again).tobytes():
                 raise InputError(
@@ -185,10 +182,9 @@ class DatasetImages(LazyArray):
 
     def _as_row(self, value: Any, name: str) -> np.ndarray:
         is_colourful = isinstance(value, Image.Image) and is_colour(value)
-        image = _as_image(value, 3 if is_colourful else self._channels, name)[None]
-        if image.dtype.kind not in ("biufc" if self._part else "biuf"):
-            raise InputError(f"{name} holds {image.dtype}, but images are real numbers.")
-        row = resized(as_real(image), self._rows.size)[0]
+        channels, size = 3 if is_colourful else self._channels, self._rows.size
+        image = _as_image(value, channels, size, name, given=self._part == 1)
+        row = resized(as_real(image[None]), size)[0]
         return unit_range(row) if isinstance(value, Image.Image) else row
 
     @cached_property
@@ -224,13 +220,12 @@ def _own_copy(part: Any) -> Any:
     return part.copy() if isinstance(part, np.ndarray | Image.Image) else part
 
 
-def _as_image(value: Any, channels: int, name: str) -> np.ndarray:
-    if isinstance(value, Image.Image):
-        return pixels(value, channels, name)
-    array = as_array(value)
+def _as_image(value: Any, channels: int, size: Size | None, name: str, given: bool) -> np.ndarray:
+    """(C, H, W), not yet resized. `channels` is what a Pillow image is converted to."""
+    array = pixels(value, channels, name) if isinstance(value, Image.Image) else as_array(value)
     if array.ndim not in (2, 3):
         raise InputError(f"{name} has shape {array.shape}, but an image is (C, H, W) or (H, W).")
-    return channels_first(array[None], name)[0]
+    return checked_images(array[None], size, name, given)[0]
 
 
 def _is_image_like(shape: tuple[int, ...], image_shape: tuple[int, ...]) -> bool:

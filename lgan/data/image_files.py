@@ -1,16 +1,15 @@
 """Images in files, decoded when they are needed."""
 
 import hashlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from lgan.data.lazy import LazyArray, RowCache
 from lgan.encoding.pixels import check_image_shape
-from lgan.errors import InputError
 from lgan.imagefiles.reading import read_header, read_image, unit_range
-from lgan.imagefiles.resizing import Size
+from lgan.imagefiles.resizing import Size, size_error
 
 
 class FileImages(LazyArray):
@@ -21,9 +20,7 @@ class FileImages(LazyArray):
     def __init__(self, paths: Sequence[str], size: Size | None) -> None:
         self._paths, self._size = paths, size
         digest, is_colour, self._is_deep = hashlib.sha256(), False, False
-        sizes: Counter[Size] = Counter()
-        example: dict[Size, str] = {}
-        animations = []
+        by_size, animations = defaultdict(list), []
         for path in paths:
             header = read_header(path, is_colour)
             digest.update(header.checksum)
@@ -31,12 +28,12 @@ class FileImages(LazyArray):
             animations += [path] * header.is_animated
             if size is None:
                 check_image_shape((3 if is_colour else 1, *header.size), path)
-                sizes[header.size] += 1
-                example.setdefault(header.size, path)
-        if len(sizes) > 1:
-            (usual, _), *_, (odd, _) = sizes.most_common()
-            raise size_error(example[odd], odd, usual)
-        self.shape = (len(paths), 3 if is_colour else 1, *(size or next(iter(sizes))))
+                by_size[header.size].append(path)
+        if size is None:
+            size, *others = sorted(by_size, key=lambda own: -len(by_size[own]))
+            if others:
+                raise size_error(by_size[others[-1]][0], others[-1], size)
+        self.shape = (len(paths), 3 if is_colour else 1, *size)
         check_image_shape(self.shape[1:], paths[0])
         self._digest = digest.digest()
         self._cache = RowCache(self.shape, np.float32 if self._is_deep else np.uint8)
@@ -56,10 +53,3 @@ class FileImages(LazyArray):
         if image.shape != self.shape[1:]:
             raise size_error(self._paths[position], image.shape[1:], self.shape[2:])
         return unit_range(image) if self._is_deep else image
-
-
-def size_error(name: str, size: Sequence[int], usual: Sequence[int]) -> InputError:
-    return InputError(
-        f"{name} is {size[0]} high and {size[1]} wide, but other images are {usual[0]} high and "
-        f"{usual[1]} wide. Set size, which resizes and crops them all."
-    )

@@ -24,10 +24,18 @@ def checked_size(size: int | Sequence[int] | None) -> Size | None:
     return int(sides[0]), int(sides[-1])
 
 
+def size_error(name: str, size: Sequence[int], usual: Sequence[int]) -> InputError:
+    return InputError(
+        f"{name} is {size[0]} high and {size[1]} wide, but other images are {usual[0]} high and "
+        f"{usual[1]} wide. Set size, which resizes and crops them all."
+    )
+
+
 def resized(images: np.ndarray, size: Size | None) -> np.ndarray:
     """The largest centred crop of images (n, C, H, W) that has the shape of `size`, scaled to it.
 
     The type is kept. The filter has no negative weights, so values stay within their range.
+    Pillow's ImageOps.fit gives other values, and a Dataset's fingerprint hashes these.
     """
     if size is None or images.shape[2:] == size:
         return images
