@@ -13,6 +13,7 @@ from lgan.errors import InputError
 
 Parts = tuple[str, ...]
 MOST_FILES = 5_000_000
+# Not Pillow's registered extensions: they vary with its version, and so would a fingerprint.
 SUFFIXES = frozenset(
     ".png .jpg .jpeg .jpe .jfif .bmp .gif .tif .tiff .webp .avif .jp2 .ppm .pgm .pbm .pnm".split()  # noqa: SIM905
 )

@@ -44,7 +44,7 @@ def read_header(path: str, known_colour: bool = False) -> Header:
         if has_frames and image.format == "TIFF":
             _refuse_stack(image, path)
         checksum, looks_whole = _checksum(file, image)
-        if not looks_whole:
+        if not looks_whole:  # Image.verify would pass a cut JPEG, BMP, GIF or TIFF.
             image.load()
         size = (width, height) if is_turned else (height, width)
         is_animated = has_frames and image.format != "TIFF"
