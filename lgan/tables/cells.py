@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 
 from lgan.errors import InputError
 from lgan.tables import patterns
+from lgan.tables.dates import parse_dates
+from lgan.tables.options import ReadOptions
 
 
 def unescaped(text: str) -> str:
@@ -54,12 +56,12 @@ class TextColumn:
         lead = self._counts[self._numbers["."]].sum() - self._counts[self._numbers[","]].sum()
         return None if lead == 0 or not self.is_numeric else "." if lead > 0 else ","
 
-    def parse(self, marks: Set[str], decimal: str | None, day_first: bool | None) -> pd.Series:
+    def parse(self, marks: Set[str], options: ReadOptions) -> pd.Series:
         """`marks` are the decimal marks that the rest of the file uses, or might use."""
         if self.is_numeric:
-            return self.numbers(decimal or self.decimal_among(marks))
+            return self.numbers(options.decimal or self.decimal_among(marks))
         if self.is_dates:
-            return self.dates(day_first)
+            return self.dates(options)
         if self._present.any() and self._matches("(?i:true|false)")[self._present].all():
             truth = pd.Series(self._matches("(?i:true)"))
             return self._spread(truth if self._present.all() else self._nullable(truth))
@@ -72,7 +74,8 @@ class TextColumn:
         # With no other evidence, 1.234 is a fraction. 1,234 could be either.
         doubtful = self._numbers["."] & self._matches(".*[.,].*" if marks else ".*,.*")
         if doubtful.any():
-            raise self._ambiguity(doubtful, "a fraction or thousands: set decimal to '.' or ','")
+            cell = self._describe(int(doubtful.argmax()))
+            raise InputError(f"{cell} could be a fraction or thousands: set decimal to '.' or ','")
         return "."
 
     def numbers(self, mark: str) -> pd.Series:
@@ -87,36 +90,14 @@ class TextColumn:
     def is_dates(self) -> bool:
         return self._is_mostly(self._matches(patterns.DATE))
 
-    def dates(self, day_first: bool | None) -> pd.Series:
+    def dates(self, options: ReadOptions | None) -> pd.Series:
         text = self._folded.to_pandas().where(self._matches(patterns.DATE))
-        year_last = self._matches(patterns.YEAR_LAST_DATE)
-        if year_last.any():
-            parts = text[year_last].str.extract(r"(\d+)\D(\d+)\D(\d+)(.*)")
-            if day_first is None:
-                day_first = self._infer_day_first(parts[0].astype(int), parts[1].astype(int))
-            day, month = (parts[0], parts[1]) if day_first else (parts[1], parts[0])
-            year = parts[2].map(lambda y: y if len(y) == 4 else ("19" if y >= "69" else "20") + y)
-            # Year first, because the parser would quietly swap an impossible month for the day.
-            text[year_last] = year + "-" + month + "-" + day + parts[3]
-        zoned = bool(self._matches(r".*:\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d:?(?:\d\d)?)").any())
-        spelled_out = self._matches(rf"{patterns.NAMED_MONTH_DATE}|.*[AaPp][Mm]|.*UTC").any()
-        style = "mixed" if spelled_out else "ISO8601"
-        moments = pd.to_datetime(text, format=style, errors="coerce", utc=zoned)
+        moments = parse_dates(text, options or ReadOptions(), self._describe)
         return self._with_strays(moments, moments.notna().to_numpy())
 
-    def _infer_day_first(self, first: pd.Series, second: pd.Series) -> bool:
-        if (first > 12).any() or (second > 12).any() or (first == second).all():
-            return bool((first > 12).sum() >= (second > 12).sum())
-        if self._matches(r"\d+\.\d+\.\d+.*").any():  # nobody writes the month first with dots
-            return True
-        doubtful = np.zeros(len(self.text), dtype=bool)
-        doubtful[first.index[first != second]] = True
-        raise self._ambiguity(doubtful, "day first or month first: set day_first (true or false)")
-
-    def _ambiguity(self, doubtful: np.ndarray, choice: str) -> InputError:
-        row = int(doubtful[self.codes].argmax())
-        cell = self.text[self.codes[row]].as_py()
-        return InputError(f"data row {row + 1}, column {self.name!r}: {cell!r} could be {choice}")
+    def _describe(self, distinct: int) -> str:
+        row = int((self.codes == distinct).argmax())
+        return f"data row {row + 1}, column {self.name!r}: {self.text[distinct].as_py()!r}"
 
     def _is_mostly(self, valid: np.ndarray) -> bool:
         words = self._present & ~valid

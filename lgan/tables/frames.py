@@ -59,9 +59,7 @@ def typed_frame(
     if not used and options.delimiter == ";":  # the separator of places with decimal commas
         used = {".", ","}
     series = {
-        label: column.parse(used, options.decimal, options.day_first)
-        if isinstance(column, TextColumn)
-        else column
+        label: column.parse(used, options) if isinstance(column, TextColumn) else column
         for label, column in parsed
     }
     return pd.DataFrame(series, copy=False)

@@ -22,6 +22,8 @@ class ReadOptions:
         day_first: Whether 01/02/2024 is the first of February.
         sheet: The name of the sheet to read from a workbook.
         array: The name of the array to read from an .npz file.
+        year_first: Whether 21/07/01 is in 2021.
+        earliest_year: The first year that two digits can stand for, or 0 if it is unknown.
     """
 
     separator: str | None = None
@@ -33,6 +35,8 @@ class ReadOptions:
     day_first: bool | None = None
     sheet: str | None = None
     array: str | None = None
+    year_first: bool | None = None
+    earliest_year: int = 0
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
@@ -41,6 +45,10 @@ class ReadOptions:
             raise InputError(f"decimal must be '.' or ',', got {self.decimal!r}")
         if self.skip_rows < 0 or self.skip_footer < 0:
             raise InputError("skip_rows and skip_footer can't be negative")
+        if self.earliest_year and not 1000 <= self.earliest_year <= 9900:
+            raise InputError(
+                f"earliest_year must be a year such as 1930, got {self.earliest_year!r}"
+            )
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError:

@@ -25,11 +25,19 @@ def number(mark: str) -> str:
 
 
 _TIME = r"(?:[T ]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[AaPp][Mm]|Z|UTC|[+-]\d\d:?(?:\d\d)?)?)?"
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-YEAR_FIRST_DATE = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_TIME}"
-YEAR_LAST_DATE = rf"(?:\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d){_TIME}"
-NAMED_MONTH_DATE = rf"(?:\d\d?[- ]{_MONTH}[- ]\d\d(?:\d\d)?|{_MONTH} \d\d?,? \d{{4}}){_TIME}"
-DATE = f"(?:{YEAR_FIRST_DATE}|{YEAR_LAST_DATE}|{NAMED_MONTH_DATE})"
+_MONTH_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+MONTHS = {name: str(at + 1) for at, name in enumerate(_MONTH_NAMES.split("|"))}
+_MONTH = rf"(?i:(?:{_MONTH_NAMES})[a-z]*)\.?"
+_DATES = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.]\d\d?[-/.]\d{4}",
+    r"\d\d?/\d\d?/\d\d",
+    # Stricter with dots and dashes, which versions (1.2.10) and bank codes (20-45-77) also have.
+    r"\d\d[-.](?:0[1-9]|1[0-2])[-.]\d\d|(?:0[1-9]|1[0-2])-[0-3]\d-\d\d",
+    rf"\d\d?[- ]{_MONTH}[- ]\d\d(?:\d\d)?",
+    rf"{_MONTH} \d\d?,? \d{{4}}",
+)
+DATE = f"(?:{'|'.join(_DATES)}){_TIME}"
 
 # A spreadsheet runs text that starts like this as a formula, unless an apostrophe comes first.
 FORMULA = r"\s*[=+\-@][\s\S]|[\t\r]"

@@ -19,16 +19,6 @@ EXPECTED = {
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read_text(text, saved_as="utf-8", **options):
-        path = tmp_path / "table.csv"
-        path.write_bytes(text.encode(saved_as))
-        return read_table(path, **options)
-
-    return read_text
-
-
 @pytest.mark.parametrize(
     "text",
     [
