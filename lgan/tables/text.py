@@ -8,7 +8,6 @@ from functools import reduce
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,35 +15,25 @@ import pyarrow.csv
 
 from lgan.errors import InputError
 from lgan.tables import patterns
+from lgan.tables.decoding import CODE_PAGE, detect_encoding, warn_of_guess
 from lgan.tables.frames import text_columns, typed_frame, without_footer
 from lgan.tables.layout import SAMPLE_ROWS, Layout, Row, find_layout, usual_width
 from lgan.tables.options import ReadOptions
 
 _SEPARATORS = "\t;|, "
 _NO_SEPARATOR = "\x1f"
-# In order of preference. A few accents among numbers fit too many code pages to try them all.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
 _LARGE_FILE_BYTES = 1 << 20
 
 
 def read_text(path: Path, options: ReadOptions) -> pd.DataFrame:
-    encoding = options.encoding or _detect_encoding(path)
+    encoding = options.encoding or detect_encoding(path)
     try:
-        return _read(path, encoding, options)
+        frame = _read(path, encoding, options)
     except UnicodeError as error:
         raise InputError(f"can't be read as {encoding} ({error}): set encoding") from None
-
-
-def _detect_encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        sample = file.read(_LARGE_FILE_BYTES) + file.readline(_LARGE_FILE_BYTES)
-        sample += b"\0" * (file.read(1) == b"\0")  # the second byte of a UTF-16 line end
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS)
-    if not matches:
-        raise InputError(
-            "is not text in UTF-8, UTF-16 or Windows-1252: if it is text, set encoding"
-        )
-    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+    if not options.encoding and encoding == CODE_PAGE:
+        warn_of_guess(path)
+    return frame
 
 
 def _read(path: Path, encoding: str, options: ReadOptions) -> pd.DataFrame:
