@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Set
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +15,9 @@ from lgan.errors import InputError
 from lgan.tables import patterns
 from lgan.tables.dates import parse_dates
 from lgan.tables.options import ReadOptions
+
+_EXACT = 2**53  # float64 holds every integer up to here
+_MOST_CODES = 300
 
 
 def unescaped(text: str) -> str:
@@ -45,34 +49,74 @@ class TextColumn:
 
     @cached_property
     def is_numeric(self) -> bool:
+        """Amounts such as -$5 count, so that they are an error and not left out as free text."""
+        return self._are_numbers or self._are_amounts()
+
+    @cached_property
+    def _are_numbers(self) -> bool:
+        return self._is_mostly(self._numbers["."] | self._numbers[","]) and not self._are_codes()
+
+    def _are_amounts(self) -> bool:
+        amounts = self._matches(patterns.AMOUNT)
+        # A few prices that repeat, as tariffs do, are a category.
+        are_many = amounts.sum() > min(10, max(4, len(self.codes) / 2))
+        return are_many and self._is_mostly(amounts | self._numbers["."] | self._numbers[","])
+
+    def _are_codes(self) -> bool:
+        """Whether digits are labels, which would lose something as numbers."""
         lengths = pc.utf8_length(self.text).to_numpy()[self._present]
-        # Fixed-width digits with leading zeros, such as postcodes, are labels.
-        are_codes = self._matches(r"0\d\d+").any() and lengths.min() == lengths.max()
-        return not are_codes and self._is_mostly(self._numbers["."] | self._numbers[","])
+        if lengths.min() == lengths.max() and self._matches(r"0\d\d+").any():  # postcodes
+            return True
+        if len(lengths) > _MOST_CODES:
+            return False
+        are_grades = self._matches(r"\d\+").any() and self._all_match(r"\d[+-]?")
+        if are_grades or self._all_match(r"\(\d\d?\)|\d\d?-"):  # items or bands, not negatives
+            return True
+        if 2 * len(lengths) > len(self.codes) or not self._all_match(r"-?\d{1,99}"):
+            return False
+        return any(abs(int(c)) > _EXACT for c in self._folded.filter(self._present).to_pylist())
+
+    def _are_versions(self) -> bool:
+        """Whether 3.1 and 3.10 both occur, with nothing like 3.05 to show that they are equal."""
+        if len(self.text) > _MOST_CODES or not self._all_match(patterns.VERSION):
+            return False
+        cells = set(self._folded.to_pylist())
+        return any(cell + "0" in cells for cell in cells)
 
     @cached_property
     def own_decimal(self) -> str | None:
         """The decimal mark, if this column's cells settle it."""
         lead = self._counts[self._numbers["."]].sum() - self._counts[self._numbers[","]].sum()
-        return None if lead == 0 or not self.is_numeric else "." if lead > 0 else ","
+        return None if lead == 0 or not self._are_numbers else "." if lead > 0 else ","
 
     def parse(self, marks: Set[str], options: ReadOptions) -> pd.Series:
         """`marks` are the decimal marks that the rest of the file uses, or might use."""
-        if self.is_numeric:
+        # Versions stay text, which is read as numbers later unless their kind is category.
+        if self._are_numbers and not self._are_versions():
             return self.numbers(options.decimal or self.decimal_among(marks))
         if self.is_dates:
             return self.dates(options)
-        if self._present.any() and self._matches("(?i:true|false)")[self._present].all():
+        if self._all_match("(?i:true|false)"):
             truth = pd.Series(self._matches("(?i:true)"))
             return self._spread(truth if self._present.all() else self._nullable(truth))
-        labels = pd.Series([unescaped(text) for text in self.text.to_pylist()])
-        return self._spread(labels.mask(self._among(patterns.MISSING)))
+        return self._labels()
+
+    def _labels(self) -> pd.Series:
+        labels = self.text.to_pandas()
+        if self._folded is not self.text or labels.str.startswith("'").any():
+            labels = labels.str.replace("[\xa0\u202f]", " ", regex=True).map(unescaped)
+        missing = self._among(patterns.MISSING)
+        if self._present.sum() > 1 and self._all_match("[A-Z]{2}"):
+            missing &= ~self._among(("NA",))  # Namibia, or North America
+        return self._spread(labels.mask(missing))
 
     def decimal_among(self, marks: Set[str]) -> str:
         if self.own_decimal or len(marks) == 1:
             return self.own_decimal or next(iter(marks))
-        # With no other evidence, 1.234 is a fraction. 1,234 could be either.
-        doubtful = self._numbers["."] & self._matches(".*[.,].*" if marks else ".*,.*")
+        # With no other evidence, 1.234 is a fraction, unless it stands beside the likes of 822.
+        # 1,234 could be either.
+        points_too = marks or self._matches(r"[+-]?[1-9]\d\d?").any()
+        doubtful = self._numbers["."] & self._matches(".*[.,].*" if points_too else ".*,.*")
         if doubtful.any():
             cell = self._describe(int(doubtful.argmax()))
             raise InputError(f"{cell} could be a fraction or thousands: set decimal to '.' or ','")
@@ -82,16 +126,27 @@ class TextColumn:
         valid = self._numbers[mark]
         digits = self._folded.filter(valid)
         digits = pc.replace_substring_regex(digits, rf"^\+|{patterns.group_mark(mark)}", "")
+        if pc.any(pc.or_(pc.ends_with(digits, ")"), pc.ends_with(digits, "-"))).as_py():
+            digits = pc.replace_substring_regex(digits, r"^\(?(.*)[-)]$", r"-\1")
         values = np.full(len(valid), np.nan)
         values[valid] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
-        return self._with_strays(whole_as_integers(values), valid)
+        numbers = whole_as_integers(values)
+        if (np.abs(values) >= _EXACT).any():
+            with suppress(pa.ArrowInvalid):  # raised unless all are 64-bit integers
+                exact = pd.Series(digits.cast(pa.int64()).to_numpy(), np.flatnonzero(valid))
+                numbers = exact if valid.all() else exact.astype("Int64").reindex(numbers.index)
+        return self._with_strays(numbers, valid)
+
+    @cached_property
+    def _dates(self) -> np.ndarray:
+        return self._matches(patterns.DATE)
 
     @cached_property
     def is_dates(self) -> bool:
-        return self._is_mostly(self._matches(patterns.DATE))
+        return self._is_mostly(self._dates)
 
     def dates(self, options: ReadOptions | None) -> pd.Series:
-        text = self._folded.to_pandas().where(self._matches(patterns.DATE))
+        text = self._folded.to_pandas().where(self._dates)
         moments = parse_dates(text, options or ReadOptions(), self._describe)
         return self._with_strays(moments, moments.notna().to_numpy())
 
@@ -122,10 +177,13 @@ class TextColumn:
         found = pc.match_substring_regex(self._folded, f"^(?:{pattern})$")
         return found.to_numpy(zero_copy_only=False)
 
+    def _all_match(self, pattern: str) -> bool:
+        return bool(self._present.any() and self._matches(pattern)[self._present].all())
+
     def _among(self, spellings: tuple[str, ...]) -> np.ndarray:
         return pc.is_in(self.text, pa.array(spellings)).to_numpy(zero_copy_only=False)
 
 
 def whole_as_integers(values: np.ndarray) -> pd.Series:
-    whole = (np.abs(values) <= 2**53).all() and (values == np.rint(values)).all()
+    whole = (np.abs(values) <= _EXACT).all() and (values == np.rint(values)).all()
     return pd.Series(values.astype(np.int64) if whole else values, copy=False)

@@ -39,7 +39,7 @@ def parse_dates(text: pd.Series, options: ReadOptions, describe: Describe) -> pd
 def _as_iso(fields: pd.DataFrame, options: ReadOptions, describe: Describe) -> pd.Series:
     a, b, c = fields["a"], fields["b"], fields["c"]
     numeric = b.str.isdigit()
-    b = b.where(numeric, b.str[:3].str.lower().map(patterns.MONTHS))
+    b = b.where(numeric, b.str.lower().map(patterns.MONTHS))
     if _is_year_first(a, b, c, options, describe):
         year, month, day = a, b, c
     elif _is_day_first(fields[numeric], options.day_first, describe):

@@ -56,7 +56,8 @@ def write_delimited(file: BinaryIO, tables: Iterator[pa.Table], separator: str) 
     for table in chain([first], tables):
         columns = [_for_text_file(column) for column in table.columns]
         if len(columns) == 1 and columns[0].null_count:  # readers skip blank lines
-            columns = [columns[0].cast(pa.string()).fill_null("NA")]
+            blank = "N/A" if columns[0].type == pa.string() else "NA"  # NA could be a country
+            columns = [columns[0].cast(pa.string()).fill_null(blank)]
         needs_quotes = any(
             pc.any(pc.match_substring_regex(column.unique(), '[,;\t"\r\n]')).as_py()
             for column in columns

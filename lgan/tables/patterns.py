@@ -19,15 +19,33 @@ def group_mark(mark: str) -> str:
     return f"[{_GROUP_MARKS[mark]}]"
 
 
+def _unsigned(mark: str) -> str:
+    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if mark == "." else ""
+    return rf"(?:[1-9]\d{{0,2}}(?:{group_mark(mark)}\d{{3}})+{lakhs}|\d+)(?:[{mark}]\d*)?"
+
+
 def number(mark: str) -> str:
-    grouped = rf"[+-]?[1-9]\d{{0,2}}(?:{group_mark(mark)}\d{{3}})+(?:[{mark}]\d*)?"
-    return f"(?:{plain_number(mark)}|{grouped})"
+    """Also with thousands separators, and negative as accounts have it: (1.50) or 1.50-."""
+    digits = _unsigned(mark)
+    return rf"(?:{plain_number(mark)}|[+-]?{digits}|\({digits}\)|{digits}-)"
+
+
+VERSION = r"\d{1,4}\.(?:0|[1-9]\d?)"
+_UNIT = "(?:[A-Z]{0,2}[$\xa2-\xa5\u0e3f\u20a0-\u20bf]|%|USD|EUR|GBP|CHF|JPY|CNY|INR|Rs\\.?|kr\\.?)"
+_FIGURE = r"[-+(]?\d[\d.,' ]*[-)]?"
+AMOUNT = rf"[-+(]?{_UNIT} *{_FIGURE}|{_FIGURE} *{_UNIT}[-)]?"
 
 
 _TIME = r"(?:[T ]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[AaPp][Mm]|Z|UTC|[+-]\d\d:?(?:\d\d)?)?)?"
-_MONTH_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-MONTHS = {name: str(at + 1) for at, name in enumerate(_MONTH_NAMES.split("|"))}
-_MONTH = rf"(?i:(?:{_MONTH_NAMES})[a-z]*)\.?"
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+MONTHS = {
+    name[:length]: str(number)
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 4, len(name))
+}
+_MONTH = rf"(?i:{'|'.join(MONTHS)})\.?"
 _DATES = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?",
     r"\d\d?[-/.]\d\d?[-/.]\d{4}",

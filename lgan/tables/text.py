@@ -23,6 +23,7 @@ from lgan.tables.options import ReadOptions
 _SEPARATORS = "\t;|, "
 _NO_SEPARATOR = "\x1f"
 _LARGE_FILE_BYTES = 1 << 20
+_FEW_VALUES = 50
 
 
 def read_text(path: Path, options: ReadOptions) -> pd.DataFrame:
@@ -160,6 +161,8 @@ def _read_regular(
 
 def _are_plain_fractions(cells: tuple[str, ...], mark: str) -> bool:
     present = [cell.strip() for cell in cells if cell not in patterns.MISSING_AMONG_VALUES]
+    if len(set(present)) <= _FEW_VALUES and all(re.fullmatch(patterns.VERSION, c) for c in present):
+        return False  # as floats, 3.1 and 3.10 would merge
     plain, other = patterns.plain_number(mark), patterns.number("," if mark == "." else ".")
     return all(re.fullmatch(plain, cell) for cell in present) and not all(
         re.fullmatch(other, cell) for cell in present
