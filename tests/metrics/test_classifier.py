@@ -33,3 +33,15 @@ def test_it_sees_the_blurring_of_a_thin_curve():
 
 def test_constant_data_is_a_guess():
     assert c2st(torch.ones(10, 2), torch.ones(10, 2), steps=5) == 0.5
+
+
+@pytest.mark.parametrize("rows", [10, 13, 40])
+def test_small_sets_are_told_apart_only_if_they_differ(rows):
+    assert c2st(SAMPLES[:rows] + 10, REFERENCE[:rows]) > 0.9
+    same = [c2st(SAMPLES[at::20][:rows], REFERENCE[at::20][:rows]) for at in range(8)]
+    assert sum(same) / len(same) == pytest.approx(0.5, abs=0.1)
+
+
+def test_the_seed_alone_decides_the_result():
+    first, again, other = (c2st(SAMPLES[:200] + 0.5, REFERENCE, seed) for seed in (1, 1, 2**40))
+    assert first == again != other
