@@ -1,12 +1,15 @@
-"""matplotlib Figures of a trained model. Each takes the model and its set-up DataModule."""
+"""matplotlib Figures of a trained model. Each takes the model and its set-up DataModule.
+
+None uses pyplot or a display. PNG files use matplotlib's font, which lacks some scripts, such as
+Chinese. The report leaves text to the browser.
+"""
 
 from lgan.figures.checks import calibration, copying
 from lgan.figures.clouds import marginals, pairs
-from lgan.figures.conditional import predictions
 from lgan.figures.curves import training_curves
 from lgan.figures.images import image_grid, image_posterior
 from lgan.figures.latents import latent
-from lgan.figures.summary import overview, samples
+from lgan.figures.summary import overview, predictions, samples
 
 __all__ = [
     "calibration",

@@ -11,27 +11,15 @@ from torch import Tensor
 from lgan.data import DataModule
 from lgan.errors import InputError
 from lgan.figures.style import BASELINE, GENERATED, INK, REAL, grid, legend
-from lgan.metrics import calibration_ranks
-from lgan.metrics.features import map_images, thumbnails
-from lgan.metrics.held_out import Predicted, predict_held_out, rounded_samples
-from lgan.metrics.held_out_images import (
-    generated_images,
-    held_out_posterior,
-    image_encoding,
-    is_image_posterior,
-    makes_images,
-)
-from lgan.metrics.image_evaluation import image_limit, searched_images
-from lgan.metrics.images import uncertain_pixels
-from lgan.metrics.inputs import some_rows, subsample
+from lgan.metrics.calibration import rank_positions
+from lgan.metrics.held_out import QUICK_SHARE, field_of, is_generator
+from lgan.metrics.inputs import as_clouds, some_rows
+from lgan.metrics.neighbours import nearest_squared
+from lgan.metrics.unconditional import row_limit, searched_rows
 from lgan.model import Model
-from lgan.randomness import random_stream
 
 BINS = 10
-QUERIES = 500
-# Of the images that a test generates, which are its main cost.
-IMAGE_SHARE = 0.25
-SEARCHED_ROWS, SEARCHED_VALUES = 50_000, 5_000_000
+COLOURS = {"baseline": BASELINE, "model": GENERATED}
 
 
 def calibration(
@@ -39,95 +27,73 @@ def calibration(
 ) -> Figure | None:
     """Interval coverage and ranks for numbers, and the reliability of categories' probabilities.
 
-    Images are judged by their uncertain pixels. None if there is nothing to judge.
+    Images are judged by their uncertain pixels. None if there is nothing to judge. `baseline`,
+    such as `lgan.report.fit_baseline(data)`, is drawn beside the model.
     """
-    if makes_images(model):
-        return _pixel_calibration(model, data, seed, baseline)
-    predicted = predict_held_out(model, data, seed)
-    has_numbers, has_categories = bool(predicted.numbers().columns), bool(predicted.categories())
-    if not (has_numbers or has_categories):
-        return None
-    figure, panels = grid(2 * has_numbers + has_categories, size=(4.0, 3.5))
-    contenders = [("model", GENERATED, predicted)]
-    if baseline is not None:
-        contenders.insert(0, ("baseline", BASELINE, predict_held_out(baseline, data, seed)))
-    for name, colour, each in contenders:
-        if has_numbers:
-            _coverage(panels[0], panels[1], _rank_shares(each, seed), name, colour)
-        if has_categories:
-            _reliability(panels[-1], each, name, colour)
-    if has_numbers:
-        levels = np.linspace(0, 1, 101)
-        chance = 2 * np.sqrt(levels * (1 - levels) / len(predicted.truth))
-        band = levels, levels - chance, levels + chance
-        panels[0].fill_between(*band, color=REAL, alpha=0.12, lw=0, label="chance (95%)")
-        _ideal_ranks(*panels[:2])
-    if has_categories:
-        _ideal_diagonal(panels[-1], "Categories", "predicted probability", "how often true")
-    for axes in panels:
-        legend(axes)
-    return figure
-
-
-def _pixel_calibration(
-    model: Model, data: DataModule, seed: int, baseline: Model | None
-) -> Figure | None:
-    if not is_image_posterior(model, data):
-        raise InputError("The calibration figure of images needs a condition that is no class.")
-    figure, panels = grid(2, size=(4.0, 3.5))
-    for name, colour, each in (("baseline", BASELINE, baseline), ("model", GENERATED, model)):
+    if is_generator(model, data):
+        raise InputError("The calibration figure needs a condition that is no class of images.")
+    ranks, categories = {}, {}
+    for name, each in (("baseline", baseline), ("model", model)):
         if each is None:
             continue
-        samples, truth = held_out_posterior(each, data, seed, IMAGE_SHARE)
-        samples, truth, uncertain = uncertain_pixels(samples, truth, image_encoding(data).span)
-        ranks = calibration_ranks(samples, truth, seed)[uncertain]
-        # With so few draws, whole ranks would fall unevenly among the bins.
-        places = ranks + torch.rand(len(ranks), generator=random_stream(seed, 0, "rank places"))
-        if len(ranks):
-            _coverage(panels[0], panels[1], (places / (samples.shape[1] + 1)).numpy(), name, colour)
-    if not panels[0].lines:
+        field = field_of(each, data, seed)
+        predicted = field.predicted(quick=True)
+        samples, truth, counted = field.ranked(predicted)
+        if counted.any():
+            ranks[name] = rank_positions(samples, truth, seed)[counted] / (samples.shape[1] + 1)
+        if found := predicted.categories():
+            categories[name] = found
+    if not (ranks or categories):
         return None
-    _ideal_ranks(*panels)
+    figure, panels = grid(2 * bool(ranks) + bool(categories), size=(4.0, 3.5))
+    if ranks:
+        _coverage(panels[0], ranks)
+        _ranks(panels[1], ranks)
+        if predicted.columns:  # One image has many pixels, so this band would be far too wide.
+            _chance_band(panels[0], len(predicted.truth))
+    if categories:
+        _reliability(panels[-1], categories)
     for axes in panels:
         legend(axes)
     return figure
 
 
-def _ideal_ranks(curve: Axes, histogram: Axes) -> None:
-    _ideal_diagonal(curve, "Coverage", "level of the interval", "share of truths inside")
-    histogram.axhline(1 / BINS, color=INK, lw=0.8, ls="--")
-    histogram.set(title="Ranks", xlabel="share of draws below the truth", ylabel="share")
-
-
-def _rank_shares(predicted: Predicted, seed: int) -> np.ndarray:
-    """Each known truth's place among its draws, which is uniform if the model is calibrated."""
-    samples, truth, _ = predicted.numbers(seed)
-    ranks = calibration_ranks(samples, truth.nan_to_num(), seed)
-    # Constant columns would pass whatever the model does, and hide the others.
-    varies = (samples != samples[:1, :1]).any(1).any(0)
-    counted = ~truth.isnan() & (varies | ~varies.any())
-    return ((ranks[counted] + 0.5) / (samples.shape[1] + 1)).numpy()
-
-
-def _coverage(curve: Axes, histogram: Axes, ranks: np.ndarray, name: str, colour: str) -> None:
+def _coverage(axes: Axes, ranks: dict[str, Tensor]) -> None:
+    """Each rank is a truth's place among its draws, from 0 to 1."""
     levels = np.linspace(0, 1, 51)
-    inside = np.searchsorted(np.sort(np.abs(2 * ranks - 1)), levels) / len(ranks)
-    curve.plot(levels, inside, color=colour, label=name)
-    counts, edges = np.histogram(ranks, BINS, (0, 1))
-    histogram.stairs(counts / len(ranks), edges, color=colour, lw=1.5, label=name)
+    for name, places in ranks.items():
+        inside = np.searchsorted(np.sort(np.abs(2 * places.numpy() - 1)), levels) / len(places)
+        axes.plot(levels, inside, color=COLOURS[name], label=name)
+    _ideal_diagonal(axes, "Coverage", "level of the interval", "share of truths inside")
 
 
-def _reliability(axes: Axes, predicted: Predicted, name: str, colour: str) -> None:
-    pairs = predicted.categories()
-    stated = torch.cat([shares.flatten() for shares, _ in pairs]).numpy()
-    true = torch.cat([(c[:, None] == torch.arange(s.shape[1])).flatten() for s, c in pairs]).numpy()
-    counts, stated_sums, true_sums = (
-        np.histogram(stated, BINS, (0, 1), weights=weights)[0]
-        for weights in (None, stated, true.astype(float))
-    )
-    kept = counts >= min(5, counts.max())
-    points = stated_sums[kept] / counts[kept], true_sums[kept] / counts[kept]
-    axes.plot(*points, "o-", color=colour, markersize=4, label=name, clip_on=False)
+def _chance_band(axes: Axes, rows: int) -> None:
+    levels = np.linspace(0, 1, 101)
+    chance = 2 * np.sqrt(levels * (1 - levels) / rows)
+    band = levels, levels - chance, levels + chance
+    axes.fill_between(*band, color=REAL, alpha=0.12, lw=0, label="chance (95%)")
+
+
+def _ranks(axes: Axes, ranks: dict[str, Tensor]) -> None:
+    for name, places in ranks.items():
+        counts, edges = np.histogram(places.numpy(), BINS, (0, 1))
+        axes.stairs(counts / len(places), edges, color=COLOURS[name], lw=1.5, label=name)
+    axes.axhline(1 / BINS, color=INK, lw=0.8, ls="--")
+    axes.set(title="Ranks", xlabel="share of draws below the truth", ylabel="share")
+
+
+def _reliability(axes: Axes, categories: dict[str, list[tuple[Tensor, Tensor]]]) -> None:
+    for name, pairs in categories.items():
+        stated = torch.cat([shares.flatten() for shares, _ in pairs]).numpy()
+        true = torch.cat([(c[:, None] == torch.arange(s.shape[1])).flatten() for s, c in pairs])
+        counts, stated_sums, true_sums = (
+            np.histogram(stated, BINS, (0, 1), weights=weights)[0]
+            for weights in (None, stated, true.double().numpy())
+        )
+        kept = counts >= min(5, counts.max())
+        points = stated_sums[kept] / counts[kept], true_sums[kept] / counts[kept]
+        axes.plot(*points, "o-", color=COLOURS[name], markersize=4, label=name, clip_on=False)
+    _ideal_diagonal(axes, "Categories", "predicted probability", "how often true")
 
 
 def _ideal_diagonal(axes: Axes, title: str, x_label: str, y_label: str) -> None:
@@ -136,18 +102,23 @@ def _ideal_diagonal(axes: Axes, title: str, x_label: str, y_label: str) -> None:
 
 
 def copying(model: Model, data: DataModule, seed: int = 0) -> Figure:
-    """How near samples and held-out rows lie to the training rows. Copies lie nearer."""
-    if (model.conditional and not data.classes) or not len(data.test.x):
+    """How near samples and held-out rows lie to the training rows. Copies lie nearer.
+
+    It searches the same training rows as `evaluate_model`.
+    """
+    if not is_generator(model, data) or not len(data.test.x):
         raise InputError("The copying figure needs an unconditional model and held-out rows.")
-    samples, train, test = _compared_rows(model, data, seed)
-    train = train.flatten(1).double()
-
-    def distances(rows: Tensor) -> np.ndarray:
-        parts = rows.flatten(1).double().split(50)
-        return torch.cat([torch.cdist(part, train).amin(1) for part in parts]).numpy()
-
+    field = field_of(model, data, seed)
+    count = round(QUICK_SHARE * row_limit(model.x_encoding.shape))
+    samples, train, test = as_clouds(
+        samples=field.read(field.generated(count)[0], torch.arange(count)),
+        train=searched_rows(data.train.x, field.read, seed)[1],
+        test=field.read(data.test.x, some_rows(data.test.x, count, seed, "queries")),
+    )
+    real, generated = (
+        nearest_squared(rows, train).clamp(min=0).sqrt().numpy() for rows in (test, samples)
+    )
     figure, (axes,) = grid(1, size=(5.5, 3.5))
-    real, generated = distances(test), distances(samples)
     axes.ecdf(real, color=REAL, label="held-out rows")
     axes.ecdf(generated, color=GENERATED, label="samples")
     reach = 1.2 * max(np.quantile(real, 0.95), np.quantile(generated, 0.95))
@@ -156,16 +127,3 @@ def copying(model: Model, data: DataModule, seed: int = 0) -> Figure:
     axes.set_ylabel("share within that distance")
     legend(axes)
     return figure
-
-
-def _compared_rows(model: Model, data: DataModule, seed: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Samples, training rows and held-out rows, encoded. Images come as thumbnails."""
-    if not makes_images(model):
-        limit = max(QUERIES, min(SEARCHED_ROWS, SEARCHED_VALUES // data.train.x[0].numel()))
-        train = subsample(data.train.x, limit, seed, "searched rows")
-        test = subsample(data.test.x, QUERIES, seed, "queries")
-        return rounded_samples(model, QUERIES, seed), train, test
-    count = min(QUERIES, round(IMAGE_SHARE * image_limit(model.x_encoding.shape)))
-    samples = thumbnails(generated_images(model, data, count, seed)[0])
-    test = map_images(thumbnails, data.test.x, some_rows(data.test.x, count, seed, "queries"))
-    return samples, searched_images(data.train.x, seed)[1], test

@@ -1,5 +1,6 @@
 """Real rows against generated ones: whole clouds, single columns and pairs of columns."""
 
+import math
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from lgan.encoding.column import Column
 from lgan.figures.panels import dots, frame, marginal, mosaic, positions, suits_mosaic
 from lgan.figures.style import GENERATED, REAL, grid, legend
 from lgan.latents.embedding import principal_embedding
-from lgan.metrics.held_out_images import generated_images, image_encoding, makes_images
+from lgan.metrics.held_out import makes_images
 from lgan.metrics.inputs import some_rows, subsample
 from lgan.model import Model
 from lgan.model.columns import decoded_columns
@@ -37,33 +38,28 @@ class Clouds(NamedTuple):
 
 def draw_clouds(model: Model, data: DataModule, seed: int = 0, least: int = 1_000) -> Clouds:
     """A conditional model draws its samples at the conditions of the same training rows."""
-    if makes_images(model):
-        return _pixel_clouds(model, data, seed)
-    x, y, index = data.train
-    limit = max(50, min(POINTS, MOST_VALUES // x[0].numel()))
-    index = subsample(index, limit, seed, "pictured rows")
+    x, y, _ = data.train
+    is_images = makes_images(model)
+    fewest, most = (8, PIXEL_IMAGES) if is_images else (50, POINTS)
+    limit = max(fewest, min(most, MOST_VALUES // math.prod(x.shape[1:])))
+    index = some_rows(x, limit, seed, "pictured rows")
     count = min(limit, max(least, len(index)))
-    if y is None:
-        samples = model.encoded_samples(count, None, seed)
+    n, given = (count, None) if y is None else (count // len(index), y[index])
+    samples = model.encoded_samples(n, given, seed, independent=True)
+    encoded = x[index], samples.flatten(0, 1).cpu().float()
+    decoded = [model.decode(rows) for rows in encoded]
+    if is_images:  # As a table, whose rows are pixels and whose columns are channels.
+        pixels = (images.movedim(1, -1).flatten(0, 2) for images in decoded)
+        decoded = [subsample(rows, 5 * POINTS, seed, "pixels") for rows in pixels]
+        columns = _numbered("channel ", x.shape[1])
     else:
-        samples = model.encoded_samples(count // len(index), y[index], seed)
-    encoded = x[index], samples.flatten(0, 1).cpu().to(x.dtype)
-    real, generated = (model.decode(rows).flatten(1).double() for rows in encoded)
-    return Clouds(decoded_columns(model.x_encoding), real, generated, encoded)
+        columns = decoded_columns(model.x_encoding)
+    real, generated = (rows.flatten(1).double() for rows in decoded)
+    return Clouds(columns, real, generated, encoded)
 
 
-def _pixel_clouds(model: Model, data: DataModule, seed: int) -> Clouds:
-    """Images as a table, whose rows are pixels and whose columns are channels."""
-    encoding = image_encoding(data)
-    count = max(8, min(PIXEL_IMAGES, MOST_VALUES // torch.Size(encoding.shape).numel()))
-    real = data.train.x[some_rows(data.train.x, count, seed, "pictured rows")]
-    encoded = real, generated_images(model, data, count, seed)[0]
-    real, generated = (
-        subsample(encoding.decode(part).movedim(1, -1).flatten(0, 2), 5 * POINTS, seed, "pixels")
-        for part in encoded
-    )
-    columns = [Column(f"channel {at + 1}", "number", "float64") for at in range(real.shape[1])]
-    return Clouds(columns, real.double(), generated.double(), encoded)
+def _numbered(prefix: str, count: int) -> list[Column]:
+    return [Column(f"{prefix}{at + 1}", "number", "float64") for at in range(count)]
 
 
 def side_by_side(left: Any, right: Any, clouds: Clouds, shape: tuple[int, ...]) -> None:
@@ -84,8 +80,7 @@ def _coordinates(clouds: Clouds, dim: int) -> tuple[list[Column], list[Tensor]]:
     if len(clouds.columns) == dim:
         return clouds.columns, _placed(clouds, list(range(dim)))
     project = principal_embedding(clouds.encoded[0][:500], dim)
-    axes = [Column(f"principal axis {at + 1}", "number", "float64") for at in range(dim)]
-    return axes, [project(rows) for rows in clouds.encoded]
+    return _numbered("principal axis ", dim), [project(rows) for rows in clouds.encoded]
 
 
 def _placed(clouds: Clouds, chosen: list[int]) -> list[Tensor]:
@@ -118,7 +113,11 @@ def draw_marginals(panels: list[Any], clouds: Clouds) -> None:
 
 
 def marginals(model: Model, data: DataModule, seed: int = 0) -> Figure:
-    """Each column's real and generated shares. Of many columns, those that fit worst."""
+    """Each column's real and generated shares. Of many columns, the 24 that fit worst.
+
+    An image's channels count as its columns. Axes leave out values far beyond the 1% and 99%
+    quantiles.
+    """
     clouds = draw_clouds(model, data, seed, POINTS)
     figure, panels = grid(min(len(clouds.columns), MOST_MARGINALS))
     draw_marginals(panels, clouds)
@@ -128,7 +127,7 @@ def marginals(model: Model, data: DataModule, seed: int = 0) -> Figure:
 
 
 def pairs(model: Model, data: DataModule, seed: int = 0) -> Figure | None:
-    """Real and generated rows for the most correlated pairs of columns. None for one column."""
+    """Real and generated rows for the 12 most correlated pairs of columns. None for one column."""
     clouds = draw_clouds(model, data, seed, least=0)
     if len(clouds.columns) < 2:
         return None

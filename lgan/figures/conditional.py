@@ -5,31 +5,27 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from lgan.data import DataModule, Rows
 from lgan.encoding.column import Column
 from lgan.errors import InputError
-from lgan.figures.images import image_grid, image_posterior
 from lgan.figures.panels import IMAGES_ACROSS, dots, frame, mosaic, suits_mosaic, view_range
 from lgan.figures.style import (
     BASELINE,
     GENERATED,
     MOST_LEVELS,
     REAL,
-    grid,
     label_axis,
     legend,
     level_names,
     plain,
 )
-from lgan.metrics.held_out_images import is_image_posterior, makes_images
+from lgan.metrics.held_out import Field, field_of
 from lgan.metrics.inputs import subsample
 from lgan.model import Model
 from lgan.model.columns import decoded_columns, level_codes, level_shares
 
-MOST_TARGETS = 12
 PICTURED_ROWS = 120
 PICTURED_DRAWS = 400
 MOST_VALUES = 4_000_000
@@ -45,19 +41,19 @@ def draw_predictions(panels: list[Any], model: Model, data: DataModule, seed: in
     """A panel for each of the first targets: bands along a lone condition, or else the truth."""
     if model.y_encoding is None:
         raise InputError("Predictions need a conditional model.")
-    held_out = len(data.test.x) > 0
+    field, held_out = field_of(model, data, seed), len(data.test.x) > 0
     rows, title = (data.test, "Held-out rows") if held_out else (data.train, "Training rows")
     shape, size = model.x_encoding.shape, len(model.x_encoding.names)
     if suits_mosaic(shape):
         x, y = _some(rows, IMAGES_ACROSS, seed)
-        images = model.decode(torch.cat([x[:, None], _draws(model, y, IMAGES_ACROSS - 1, seed)], 1))
+        images = torch.cat([model.decode(x)[:, None], field.draws(IMAGES_ACROSS - 1, y)], 1)
         mosaic(panels[0], images.flatten(0, 1), shape, images[:, 0])
         panels[0].set_title(f"{title} (left) and samples", fontsize=10)
         return
     count = max(10, min(PICTURED_ROWS, MOST_VALUES // (size * PICTURED_DRAWS)))
     x, y = _some(rows, count, seed)
     truth = model.decode(x).flatten(1).double()
-    samples = model.decode(_draws(model, y, PICTURED_DRAWS, seed)).flatten(2).double()
+    samples = field.draws(PICTURED_DRAWS, y).flatten(2).double()
     condition, *others = decoded_columns(model.y_encoding)
     columns = decoded_columns(model.x_encoding)
     for at, (axes, column) in enumerate(zip(panels, columns, strict=False)):
@@ -66,33 +62,15 @@ def draw_predictions(panels: list[Any], model: Model, data: DataModule, seed: in
         elif others or condition.kind == "category":
             _intervals(axes, samples[..., at], truth[:, at], column)
         else:
-            _bands(axes, model, data, at, count, seed)
+            _bands(axes, field, at, count)
             continue
         axes.set_title(f"{title}: {plain(column.name, 20)}", fontsize=10)
-
-
-def predictions(model: Model, data: DataModule, seed: int = 0) -> Figure:
-    """Prediction bands or intervals against held-out truth, and a category's probabilities."""
-    if is_image_posterior(model, data):
-        return image_posterior(model, data, seed)
-    if makes_images(model) and model.conditional:
-        return image_grid(model, data, seed, nearest=False)
-    count = panel_count(model, MOST_TARGETS)
-    figure, panels = grid(count, 3, (4.0, 3.5) if count > 1 else (6.5, 4.2))
-    draw_predictions(panels, model, data, seed)
-    if MOST_TARGETS == count < (total := len(model.x_encoding.names)):
-        figure.suptitle(f"The first {count} of {total:,} targets")
-    return figure
 
 
 def _some(rows: Rows, count: int, seed: int) -> tuple[Tensor, Tensor]:
     assert rows.y is not None
     index = subsample(rows.index, count, seed, "pictured rows")
     return rows.x[index], rows.y[index]
-
-
-def _draws(model: Model, y: Tensor, count: int, seed: int) -> Tensor:
-    return model.encoded_samples(count, y, seed).cpu().float()
 
 
 def _intervals(axes: Axes, draws: Tensor, truth: Tensor, column: Column) -> None:
@@ -124,7 +102,8 @@ def _probabilities(axes: Axes, draws: Tensor, truth: Tensor, column: Column) -> 
     axes.set_ylabel("truth", fontsize=9)
 
 
-def _bands(axes: Axes, model: Model, data: DataModule, at: int, count: int, seed: int) -> None:
+def _bands(axes: Axes, field: Field, at: int, count: int) -> None:
+    model, data, seed = field.model, field.data, field.seed
     given = model.y_encoding
     assert given is not None
 
@@ -136,7 +115,7 @@ def _bands(axes: Axes, model: Model, data: DataModule, at: int, count: int, seed
     train = points(x, y)
     order = train[:, 0].argsort()[: int(train[:, 0].isfinite().sum())]
     knots = order[torch.linspace(0, len(order) - 1, count).long().unique()]
-    draws = model.decode(_draws(model, y[knots], PICTURED_DRAWS, seed)).flatten(2)[..., at]
+    draws = field.draws(PICTURED_DRAWS, y[knots]).flatten(2)[..., at]
     quantiles, along = draws.double().nanquantile(LEVELS, dim=1).numpy(), train[knots, 0].numpy()
     for edge, label, alpha in ((0, "90% band", 0.18), (1, "50% band", 0.3)):
         low, high = quantiles[edge], quantiles[-1 - edge]

@@ -17,7 +17,7 @@ MOST_POINTS = 400
 def training_curves(metrics_csv: str | PathLike[str]) -> Figure | None:
     """A panel for each stage's held-out score, then each `train/` metric. None if there are none.
 
-    Stages get panels of their own because their scores are in different units.
+    Stages get panels of their own because their scores are in different units. Up to 16 are drawn.
     """
     import pandas as pd
 

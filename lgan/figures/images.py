@@ -13,16 +13,10 @@ from lgan.errors import InputError
 from lgan.figures.style import grid, plain
 from lgan.figures.tiles import HEAT, Tiles, channel_note, draw_sheet, heat, planes, tile_size
 from lgan.metrics.features import thumbnails
-from lgan.metrics.held_out_images import (
-    classes_of,
-    image_encoding,
-    image_samples,
-    is_image_posterior,
-    makes_images,
-)
-from lgan.metrics.image_evaluation import searched_images
+from lgan.metrics.held_out import ImageField, classes_of, is_image_posterior, makes_images
 from lgan.metrics.inputs import some_rows
 from lgan.metrics.neighbours import nearest_rows
+from lgan.metrics.unconditional import searched_rows
 from lgan.model import Model
 
 # A picture generates about this many values at most, so large images get fewer tiles.
@@ -33,32 +27,35 @@ GRID_INCHES, POSTERIOR_INCHES = 3.9, 10.0
 
 
 def image_grid(model: Model, data: DataModule, seed: int = 0, nearest: bool = True) -> Figure:
-    """Real images beside samples, with a row for each class if there are any.
+    """Real images beside samples, with a row for each of the 10 commonest classes, if any.
 
     `nearest` adds each sample's nearest training image, and takes a search of those.
+
+    One channel is drawn in grey and three in colour. Of any other number, up to three are stacked,
+    each on its own scale. Black and white are the extremes of the real images shown, so unbounded
+    fields need no settings. Tiles are at most 128 pixels long, and one that is over four times as
+    long as it is wide is stretched.
     """
     if not makes_images(model) or is_image_posterior(model, data):
         raise InputError("A grid needs a model of images, with classes or no condition.")
-    encoding = image_encoding(data)
+    field = ImageField(model, data, seed)
+    encoding = field.encoding
     across = max(2, min(ACROSS, math.isqrt(MOST_VALUES // math.prod(encoding.shape))))
     if data.classes:
         index, names = _rows_by_class(data, across, seed)
         assert data.train.y is not None
-        samples = image_samples(model, across, data.train.y[index[:, 0]], seed)
+        samples = field.draws(across, data.train.y[index[:, 0]])
     else:
         down = max(2, min(2 * across, round(across / _tallness(encoding.shape))))
-        index, names = (
-            _filled(some_rows(data.train.x, down * across, seed, "grid"), down * across),
-            [],
-        )
-        index = index.view(down, across)
-        samples = image_samples(model, down * across, None, seed)[0].unflatten(0, index.shape)
+        rows = some_rows(data.train.x, down * across, seed, "grid")
+        index, names = _filled(rows, down * across).view(down, across), []
+        samples = field.draws(down * across, None)[0].unflatten(0, index.shape)
     real = encoding.to_units(data.train.x[index.clamp(min=0)])
     tiles = Tiles.like(real.flatten(0, 1))
     sheets = {"Training images": tiles(real.where(index[..., None, None, None] >= 0, torch.nan))}
     sheets["Samples"] = tiles(samples)
     if nearest and samples.isfinite().all():
-        searched, known = searched_images(data.train.x, seed)
+        searched, known = searched_rows(data.train.x, field.read, seed)
         found = nearest_rows(thumbnails(encoding.from_units(samples.flatten(0, 1))), known)
         among = f" (of {len(searched):,})" * (len(searched) < len(data.train.x))
         images = encoding.to_units(data.train.x[searched[found].view_as(index)])
@@ -79,10 +76,15 @@ def image_grid(model: Model, data: DataModule, seed: int = 0, nearest: bool = Tr
 
 
 def image_posterior(model: Model, data: DataModule, seed: int = 0) -> Figure:
-    """A row for each held-out case: truth, measurement, samples, their mean, spread and error."""
+    """A row for each of 2 to 6 held-out cases, drawn as in `image_grid`.
+
+    It shows the truth, the measurement if that has an image form, four samples, and the mean,
+    standard deviation and absolute error of 16.
+    """
     if not is_image_posterior(model, data):
         raise InputError("A posterior needs a model of images, with a condition that is no class.")
-    encoding = image_encoding(data)
+    field = ImageField(model, data, seed)
+    encoding = field.encoding
     x, y, _ = data.test if len(data.test.x) else data.train
     assert y is not None
     fitting = min(
@@ -90,13 +92,13 @@ def image_posterior(model: Model, data: DataModule, seed: int = 0) -> Figure:
     )
     index = some_rows(x, max(2, min(CASES, round(fitting))), seed, "pictured rows")
     truth, given = encoding.to_units(x[index]), y[index]
-    samples = image_samples(model, DRAWS, given, seed)
+    samples = field.draws(DRAWS, given)
     mean, tiles = samples.mean(1), Tiles.like(truth)
     maps = tiles.sizes(torch.stack([samples.std(1), mean - truth]))
     top = float(maps.nan_to_num(0, 0).quantile(0.995)) or float(maps.nan_to_num(0, 0).max()) or 1.0
     columns = {
         "Truth": tiles(truth),
-        **_condition(model, given, tiles, data),
+        **_condition(field, given, tiles),
         **{f"Sample {at + 1}": tiles(samples[:, at]) for at in range(SHOWN_DRAWS)},
         f"Mean of {DRAWS}": tiles(mean),
         "Standard\ndeviation": heat(maps[0], top),
@@ -118,13 +120,14 @@ def image_posterior(model: Model, data: DataModule, seed: int = 0) -> Figure:
     return figure
 
 
-def _condition(model: Model, y: Tensor, tiles: Tiles, data: DataModule) -> dict[str, Tensor]:
+def _condition(field: ImageField, y: Tensor, tiles: Tiles) -> dict[str, Tensor]:
     """The column that shows the condition, if anything can."""
+    model = field.model
     with torch.no_grad():
         projected = model.back_project(y.to(model.latent.temperature.device))
     # A condition that no operator made may be in any units, so it gets a scale of its own.
     if projected is not None and model.measure is not None:
-        return {"Measured": tiles(image_encoding(data).to_units(projected.cpu().float()))}
+        return {"Measured": tiles(field.encoding.to_units(projected.cpu().float()))}
     if y.ndim != 4:
         return {}
     given = model.decode(y, model.y_encoding).float()

@@ -11,7 +11,7 @@ from lgan.figures.panels import dots, frame
 from lgan.figures.style import INK, grid, legend
 from lgan.latents import ConditionalParticles, FixedLatent, Particles
 from lgan.latents.embedding import principal_embedding
-from lgan.metrics.held_out_images import makes_images
+from lgan.metrics.held_out import makes_images
 from lgan.metrics.inputs import subsample
 from lgan.model import Model
 from lgan.randomness import random_stream

@@ -1,4 +1,4 @@
-"""One picture of a model: its data, its samples and its latent."""
+"""One picture of a model: its data, its samples or predictions, and its latent."""
 
 from matplotlib.figure import Figure
 
@@ -9,11 +9,12 @@ from lgan.figures.images import image_grid, image_posterior
 from lgan.figures.latents import draw_latent
 from lgan.figures.panels import suits_mosaic
 from lgan.figures.style import grid
-from lgan.metrics.held_out_images import is_image_posterior, makes_images
+from lgan.metrics.held_out import is_generator, makes_images
 from lgan.model import Model
 from lgan.model.columns import decoded_columns
 
 PANEL = (4.0, 3.6)
+MOST_TARGETS = 12
 
 
 def is_solid(model: Model) -> bool:
@@ -24,7 +25,10 @@ def is_solid(model: Model) -> bool:
 
 
 def samples(model: Model, data: DataModule, seed: int = 0) -> Figure:
-    """The data beside samples: as they are up to 3-D, as images, or else on principal axes."""
+    """The data beside samples: as they are up to 3-D, as images, or else on principal axes.
+
+    It shows up to 2,000 rows. A model of images gets `image_grid` or `image_posterior`.
+    """
     return _summary(model, data, seed, whole=False)
 
 
@@ -36,11 +40,30 @@ def overview(model: Model, data: DataModule, seed: int = 0) -> Figure:
     return _summary(model, data, seed, whole=True)
 
 
+def predictions(model: Model, data: DataModule, seed: int = 0) -> Figure:
+    """Bands along a single condition, or else intervals against held-out truth, for 12 targets.
+
+    A category gets its probabilities, and images get `image_grid` or `image_posterior`.
+    """
+    if makes_images(model) and model.conditional:
+        return _images(model, data, seed, nearest=False)
+    count = panel_count(model, MOST_TARGETS)
+    figure, panels = grid(count, 3, (4.0, 3.5) if count > 1 else (6.5, 4.2))
+    draw_predictions(panels, model, data, seed)
+    if MOST_TARGETS == count < (total := len(model.x_encoding.names)):
+        figure.suptitle(f"The first {count} of {total:,} targets")
+    return figure
+
+
+def _images(model: Model, data: DataModule, seed: int, nearest: bool) -> Figure:
+    if is_generator(model, data):
+        return image_grid(model, data, seed, nearest)
+    return image_posterior(model, data, seed)
+
+
 def _summary(model: Model, data: DataModule, seed: int, whole: bool) -> Figure:
-    if is_image_posterior(model, data):
-        return image_posterior(model, data, seed)
     if makes_images(model):
-        return image_grid(model, data, seed, nearest=whole)
+        return _images(model, data, seed, nearest=whole)
     shape, width = model.x_encoding.shape, len(model.x_encoding.names)
     if model.conditional and whole:
         across = panel_count(model, 3) + 1

@@ -1,4 +1,8 @@
-"""Metrics as pure functions, and torchmetrics classes over them."""
+"""Metrics as pure functions, and torchmetrics classes over them.
+
+They run on the CPU, and take distances in float64, in chunks. A class gives the same result however
+its rows are shared among batches and processes, empty shares included.
+"""
 
 from lgan.metrics.calibration import calibration_ranks, interval_coverage, tarp, tarp_levels
 from lgan.metrics.classes import (
@@ -14,15 +18,15 @@ from lgan.metrics.classes import (
     SpreadErrorRatio,
 )
 from lgan.metrics.classifier import c2st
+from lgan.metrics.conditional import evaluate_conditional, evaluate_image_posterior
 from lgan.metrics.divergence import sinkhorn_with_floor
-from lgan.metrics.evaluation import evaluate_conditional, evaluate_samples
 from lgan.metrics.features import RandomFeatures
 from lgan.metrics.frechet import frechet_distance, frechet_with_floor
 from lgan.metrics.held_out import evaluate_model
-from lgan.metrics.image_evaluation import evaluate_image_posterior, evaluate_images
 from lgan.metrics.images import averaging_gain, pixel_coverage, psnr, ssim
 from lgan.metrics.neighbours import closeness_to_train, copy_rate, near_copies, precision_recall
 from lgan.metrics.scores import crps, energy_score, spread_error_ratio
+from lgan.metrics.unconditional import evaluate_images, evaluate_samples
 from lgan.metrics.verdicts import verdict
 
 __all__ = [

@@ -13,24 +13,32 @@ from lgan.errors import InputError
 from lgan.metrics.inputs import as_draws, map_rows
 from lgan.randomness import random_stream
 
+COVERAGE_LEVELS = {"coverage_50": 0.5, "coverage_90": 0.9}
+
 
 def calibration_ranks(samples: Tensor, truth: Tensor, seed: int = 0) -> Tensor:
     """How many draws lie below the truth, as (rows, dims), with ties broken at random."""
+    return rank_positions(samples, truth, seed).long()
+
+
+def rank_positions(samples: Tensor, truth: Tensor, seed: int = 0) -> Tensor:
+    """Ranks with a random fraction added, so that they are uniform from 0 to draws + 1."""
     below, tied = map_rows(_count_below_and_tied, samples, truth).unbind(dim=1)
-    return _random_position(below, tied, seed).long()
+    return _random_position(below, tied, seed)
 
 
 def interval_coverage(samples: Tensor, truth: Tensor, level: float = 0.9) -> Tensor:
-    """The share of true values inside the central interval that should hold `level` of them."""
+    """The share of true values inside the central interval that should hold `level` of them.
+
+    A true value that ties with draws, as in a discrete column, counts by the share of those ranks
+    that the interval holds. A calibrated model then scores `level` on any kind of column, where a
+    closed interval would cover more. 90% intervals need 19 draws.
+    """
     return row_coverage(samples, truth, level).mean()
 
 
 def row_coverage(samples: Tensor, truth: Tensor, level: float = 0.9) -> Tensor:
-    """(rows, dims): 1 inside the interval, 0 outside it, and a share on its edge.
-
-    A true value that ties with draws, as in a discrete column, counts by the share of those ranks
-    that the interval holds. A calibrated model then scores `level` on any kind of column.
-    """
+    """(rows, dims): 1 inside the interval, 0 outside it, and a share on its edge."""
     samples, truth = as_draws(samples, truth)
     draws = samples.shape[1]
     if draws < draws_needed(level):

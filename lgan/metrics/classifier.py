@@ -1,4 +1,5 @@
 """The classifier two-sample test: how well boosted trees tell samples from real rows."""
+# mypy: disable-error-code="import-untyped"
 
 import numpy as np
 import torch

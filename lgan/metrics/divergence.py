@@ -1,10 +1,12 @@
 """The converged Sinkhorn divergence to real data, beside what real data itself scores."""
 
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
 
-from lgan.metrics.inputs import as_clouds, subsample
+from lgan.metrics.floors import with_floors
+from lgan.metrics.inputs import as_clouds
 from lgan.transport import sinkhorn_divergence
 
 EPS_PER_VARIANCE = 0.01
@@ -32,15 +34,12 @@ def sinkhorn_with_floor(
 
     `second` is another real sample, such as the training set. Without it, `real` is split in two.
     The larger of `samples` and `second` is cut at random to the other's size, because the
-    divergence falls as a sample grows. Raises ConvergenceError rather than return a loose value.
+    divergence falls as a sample grows. `eps` defaults to 1% of the total variance. Raises
+    ConvergenceError rather than return a loose value.
     """
     if second is None:
         samples, real = as_clouds(2, samples=samples, real=real)
-        real, second = subsample(real, len(real), seed, "halves").chunk(2)
-    samples, second, real = as_clouds(samples=samples, second=second, real=real)
-    eps = default_eps(real) if eps is None else eps
-    size = min(len(samples), len(second))
-    return DivergenceAndFloor(
-        sinkhorn_divergence(subsample(samples, size, seed, "samples"), real, eps),
-        sinkhorn_divergence(subsample(second, size, seed, "second"), real, eps),
-    )
+    else:
+        samples, second, real = as_clouds(samples=samples, second=second, real=real)
+    divergence = partial(sinkhorn_divergence, eps=default_eps(real) if eps is None else eps)
+    return DivergenceAndFloor(*with_floors(divergence, samples, real, second, seed))

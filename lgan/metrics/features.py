@@ -29,6 +29,10 @@ class RandomFeatures(nn.Module):
     the last one the layout. It needs no download, and no model was trained against it. Distances
     between its features can't be compared with published FID.
 
+    It sees blur, noise and large gaps in the classes, but knows nothing of objects, and one class
+    missing in ten can stay within the noise of 500 held-out images. Compare its figures only on
+    the same held-out images and at the same sample size.
+
     Args:
         reference: Real images (rows, C, H, W). A few of them set the units, so that the features
             have a total variance of about 1 whatever the data's scale.
@@ -95,10 +99,20 @@ def thumbnails(images: Tensor, most_values: int = THUMBNAIL_VALUES) -> Tensor:
 def map_images(function: Features, images: Any, index: Tensor | None = None) -> Tensor:
     """Apply a function to float32 batches of the images at `index`, which may be read lazily."""
     index = torch.arange(len(images)) if index is None else index
-    batches = index.split(max(1, VALUES_PER_BATCH // math.prod(images.shape[1:])))
+    parts = index.split(max(1, VALUES_PER_BATCH // math.prod(images.shape[1:])))
+    batches = (read_rows(images, part).to("cpu", torch.float32) for part in parts)
     with torch.autocast("cpu", enabled=False):
         # A list of small results would fragment the heap, and keep each batch's memory.
-        return gather((function(_rows(images, batch)).cpu() for batch in batches), len(index))
+        return gather((function(batch).cpu() for batch in batches), len(index))
+
+
+def read_rows(rows: Any, index: Tensor) -> Tensor:
+    # NumPy would take a tensor of one row for an integer, and drop the first axis.
+    return torch.as_tensor(rows[index]).reshape(len(index), *rows.shape[1:])
+
+
+def read_thumbnails(images: Any, index: Tensor) -> Tensor:
+    return map_images(thumbnails, images, index)
 
 
 def check_images(min_rows: int, **sets: Any) -> None:
@@ -112,9 +126,3 @@ def check_images(min_rows: int, **sets: Any) -> None:
     if len({shape[1:] for shape in shapes.values()}) > 1:
         found = ", ".join(f"{name} has {shape[1:]}" for name, shape in shapes.items())
         raise InputError(f"The images must have one shape, but {found}.")
-
-
-def _rows(images: Any, index: Tensor) -> Tensor:
-    # NumPy would take a tensor of one row for an integer, and drop the first axis.
-    rows = torch.as_tensor(images[index]).reshape(len(index), *images.shape[1:])
-    return rows.to("cpu", torch.float32)

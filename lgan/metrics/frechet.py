@@ -7,7 +7,8 @@ from torchmetrics.image.fid import FrechetInceptionDistance
 
 from lgan.errors import InputError
 from lgan.metrics.features import Features, RandomFeatures, check_images, map_images
-from lgan.metrics.inputs import as_clouds, some_rows, subsample
+from lgan.metrics.floors import with_floors
+from lgan.metrics.inputs import as_clouds, some_rows
 
 # The covariances are square in this, and their product's eigenvalues cubic. Inception has 2,048.
 MOST_FEATURES = 4_096
@@ -35,24 +36,19 @@ def frechet_with_floor(
     Without it, `real` is split in two. The larger of `samples` and `second` is cut at random to
     the other's size, because the distance falls as a set grows.
 
-    `features` maps a float32 batch on the CPU to (rows, ...). The default is
-    `RandomFeatures(real)`, whose distances can't be compared with published FID.
+    `features` maps a float32 batch on the CPU to (rows, ...), with up to 4,096 features. The
+    default is `RandomFeatures(real)`, whose distances can't be compared with published FID.
     """
     check_images(2, samples=samples, real=real, second=real if second is None else second)
     check_images(4 if second is None else 2, real=real)
     network = RandomFeatures(real) if features is None else features
-    target = map_images(network, real)
-    if second is None:
-        target, honest = subsample(target, len(target), seed, "halves").chunk(2)
-    else:
-        rows = some_rows(second, len(samples), seed, "second")
-        honest = map_images(network, second, rows)
-    size = min(len(samples), len(honest))
-    rows = some_rows(samples, size, seed, "samples")
-    return DistanceAndFloor(
-        frechet_distance(map_images(network, samples, rows), target),
-        frechet_distance(honest[:size], target),
-    )
+    # Images that would be cut need never pass through the network.
+    size = min(len(samples), len(real) // 2 if second is None else len(second))
+    samples = map_images(network, samples, some_rows(samples, size, seed, "samples"))
+    if second is not None:
+        second = map_images(network, second, some_rows(second, size, seed, "second"))
+    real = map_images(network, real)
+    return DistanceAndFloor(*with_floors(frechet_distance, samples, real, second, seed))
 
 
 def frechet_distance(samples: Tensor, real: Tensor) -> Tensor:

@@ -1,62 +1,34 @@
-"""Evaluates a trained model on its held-out rows. Tests and reports both come here."""
+"""Sets a trained model beside its data. Tests, reports and figures all come here.
 
-from typing import TYPE_CHECKING, NamedTuple
+`field_of` is the one place where the evaluation asks whether a model makes columns or images.
+"""
+
+import math
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from lgan.encoding.column import SECONDS_PER_DAY, Column
+from lgan.encoding import ImageEncoding
 from lgan.errors import InputError
-from lgan.metrics import evaluation
-from lgan.metrics.features import Features
-from lgan.metrics.held_out_images import evaluate_image_model, makes_images
-from lgan.metrics.inputs import subsample
+from lgan.metrics import conditional, unconditional
+from lgan.metrics.features import Features, read_rows, read_thumbnails
+from lgan.metrics.images import uncertain_pixels
+from lgan.metrics.inputs import some_rows
+from lgan.metrics.predictions import Predicted, evaluate_predicted
 from lgan.model import Model
-from lgan.model.columns import decoded_columns, level_codes, level_shares
-from lgan.randomness import random_stream
+from lgan.model.blocks import gather
+from lgan.model.columns import decoded_columns
 
 if TYPE_CHECKING:
     from lgan.data import DataModule
 
-MOST_DRAWS = 1_000
 FEWEST_SAMPLES = 1_000
-
-
-class Predicted(NamedTuple):
-    """Decoded samples (rows, draws, columns) beside the truth (rows, columns). NaN is missing."""
-
-    samples: Tensor
-    truth: Tensor
-    columns: list[Column]
-
-    def only(self, chosen: list[int]) -> "Predicted":
-        columns = [self.columns[at] for at in chosen]
-        return Predicted(self.samples[..., chosen], self.truth[:, chosen], columns)
-
-    def categories(self) -> list[tuple[Tensor, Tensor]]:
-        """For each category that can vary, probabilities (rows, levels) and true codes (rows,)."""
-        found = [
-            (level_shares(self.samples[..., at], column), level_codes(self.truth[:, at], column))
-            for at, column in enumerate(self.columns)
-            if column.kind == "category"
-        ]
-        varying = [pair for pair in found if pair[0].shape[1] > 1]
-        return varying if varying or len(found) < len(self.columns) else found
-
-    def numbers(self, seed: int = 0) -> "Predicted":
-        """The columns that can be scored as numbers, with dates in days and no missing draw."""
-        usable = (~self.truth.isnan()).any(0) & (~self.samples.isnan()).flatten(0, 1).any(0)
-        samples, truth, columns = self.only(
-            [at for at, c in enumerate(self.columns) if c.kind != "category" and usable[at]]
-        )
-        for at, column in enumerate(columns):
-            if column.kind != "number":
-                unit = column.seconds_per_unit / (SECONDS_PER_DAY if column.kind == "date" else 1)
-                samples[..., at] *= unit
-                truth[:, at] *= unit
-            if column.missing_share:
-                samples[..., at] = _filled(samples[..., at], seed)
-        return Predicted(samples, truth, columns)
+MOST_DRAWS = 1_000
+FEWEST_CASES = 2
+# Of the images that a test generates, which are its main cost, a figure takes this share.
+QUICK_SHARE = 0.25
+IMAGE_DRAWS, MOST_IMAGE_CASES = 32, 250
 
 
 def evaluate_model(
@@ -64,88 +36,156 @@ def evaluate_model(
 ) -> dict[str, float]:
     """The metrics that suit the model, on data that is set up with the model's encodings.
 
-    Unconditional samples are compared in encoded units, where all columns count alike. Conditional
-    ones are scored in the user's units. `features` replaces the network behind the Frechet distance
-    of generated images, and is given float32 batches in the user's units.
+    A model with no condition is judged on independent draws, in encoded units, where all columns
+    count alike: see `evaluate_samples` and `evaluate_images`. So is a model of images with classes.
+    `features` replaces the network behind the Frechet distance, and is given float32 batches in the
+    user's units.
+
+    Any other model is scored in the user's units, with dates in days and durations in seconds: see
+    `evaluate_conditional`. A category gets the `accuracy` of its likeliest level, beside
+    `accuracy_expected`, and `brier`, summed over levels, with `brier_skill`. Missing is one more
+    level. A number that can be missing is scored where the truth is known, against the draws that
+    aren't missing, and `missing` and `missing_real` give the shares. Images get
+    `evaluate_image_posterior`, with 32 draws for up to 250 cases, or 50 million values drawn.
     """
-    if makes_images(model):
-        return evaluate_image_model(model, data, seed, features)
-    if model.conditional:
-        return evaluate_predicted(predict_held_out(model, data, seed), seed)
-    # As many as training rows, which set the floor, so that no subsampling adds noise to either.
-    count = min(max(len(data.train.x), FEWEST_SAMPLES), evaluation.MAX_CLOUD_ROWS)
-    samples = rounded_samples(model, count, seed)
-    return evaluation.evaluate_samples(samples, data.train.x, data.test.x, seed)
+    unconditional.require_held_out(data.test.x)
+    field = field_of(model, data, seed)
+    return field.score_samples(features) if is_generator(model, data) else field.score_predictions()
 
 
-def rounded_samples(model: Model, n: int, seed: int) -> Tensor:
-    """Encoded samples that went through the user's units, as real rows have."""
-    decoded = model.decode(model.encoded_samples(n, None, seed)[0])
-    return model.x_encoding.encode(model.x_encoding.present(decoded), seed)
+def field_of(model: Model, data: "DataModule", seed: int = 0) -> "Field":
+    return (ImageField if makes_images(model) else Field)(model, data, seed)
 
 
-def predict_held_out(model: Model, data: "DataModule", seed: int = 0) -> Predicted:
-    """Samples at as many held-out conditions as can be scored in seconds."""
-    x, y, index = data.test
-    if y is None or not len(x):
-        raise InputError("There are no held-out rows with conditions. Raise test_fraction.")
-    budget = evaluation.MAX_CONDITIONAL_VALUES // x[0].numel()
-    index = subsample(index, max(2, budget // evaluation.ENOUGH_DRAWS), seed, "predicted rows")
-    draws = max(evaluation.ENOUGH_DRAWS, min(MOST_DRAWS, budget // len(index)))
-    samples = model.decode(model.encoded_samples(draws, y[index], seed)).flatten(2)
-    # Decoding the encoded truth would pull it inside the model's bounds, and hide those misses.
-    truth = model.x_encoding.read(data.raw_test.take(index).x).flatten(1)
-    return Predicted(samples, truth.to(samples.dtype), decoded_columns(model.x_encoding))
+def makes_images(model: Model) -> bool:
+    return isinstance(model.x_encoding, ImageEncoding)
 
 
-def evaluate_predicted(predicted: Predicted, seed: int = 0) -> dict[str, float]:
-    """Score numbers and dates where the truth is known, and categories by their probabilities."""
-    results = {"rows": float(len(predicted.truth))}
-    samples, truth, columns = predicted.numbers(seed)
-    if columns:
-        known = ~truth.isnan()
-        if not (rows := known.any(1)).all():
-            samples, truth, known = samples[rows], truth[rows], known[rows]
-        results |= evaluation.evaluate_conditional(samples, truth, seed, known)
-    if categories := predicted.categories():
-        results |= _score_categories(categories, predicted.samples.shape[1])
-    optional = [
-        at for at, c in enumerate(predicted.columns) if c.missing_share and c.kind != "category"
-    ]
-    if optional:
-        samples, truth, _ = predicted.only(optional)
-        results["missing"] = float(samples.isnan().double().mean())
-        results["missing_real"] = float(truth.isnan().double().mean())
-    return results
+def is_generator(model: Model, data: "DataModule") -> bool:
+    """A class says too little about an image to score against it, so that makes a generator."""
+    return not model.conditional or data.classes > 0
 
 
-def _filled(draws: Tensor, seed: int) -> Tensor:
-    """Replace missing draws (rows, draws) by others of their row, or of any row if it has none."""
-    missing = draws.isnan()
-    noise = torch.rand(draws.shape, generator=random_stream(seed, 0, "fill"), dtype=torch.float64)
-    counts, pool = (~missing).sum(1, keepdim=True), draws[~missing]
-    own = draws.sort(1).values.gather(1, (noise * counts).long())  # NaN sorts last.
-    return draws.where(~missing, own.where(counts > 0, pool[(noise * len(pool)).long()]))
+def is_image_posterior(model: Model, data: "DataModule") -> bool:
+    return makes_images(model) and not is_generator(model, data)
 
 
-def _score_categories(categories: list[tuple[Tensor, Tensor]], draws: int) -> dict[str, float]:
-    hits, confidences, briers, relative = [], [], [], []
-    for shares, codes in categories:
-        confidence, likeliest = shares.max(1)
-        hits.append((likeliest == codes).double())
-        confidences.append(confidence)
-        # The chance that two distinct draws agree keeps the score unbiased for few draws.
-        agreement = (draws * shares.square().sum(1) - 1) / (draws - 1)
-        briers.append(1 - 2 * shares.gather(1, codes[:, None])[:, 0] + agreement)
-        counts, rows = codes.bincount(), len(codes)
-        if counts.max() < rows:
-            ignoring = 1 - int((counts * (counts - 1)).sum()) / (rows * (rows - 1))
-            relative.append(briers[-1] / ignoring)
-    results = {
-        "accuracy": torch.cat(hits).mean(),
-        "accuracy_expected": torch.cat(confidences).mean(),
-        "brier": torch.cat(briers).mean(),
-    }
-    if relative:
-        results |= evaluation.skill("brier", torch.stack(relative).mean(0))
-    return {name: float(value) for name, value in results.items()}
+class Field:
+    """What a model generates: how it is drawn beside the data's rows, and how it is scored.
+
+    This one is the columns of a table or an array.
+    """
+
+    read: unconditional.Reader = staticmethod(read_rows)
+
+    def __init__(self, model: Model, data: "DataModule", seed: int) -> None:
+        self.model, self.data, self.seed = model, data, seed
+
+    def draws(self, n: int, y: Tensor | None) -> Tensor:
+        """(rows, n, ...) in the user's units, on the CPU. Without y there is one row."""
+        # Real rows are independent. Stratified samples would beat the floors that those set.
+        blocks = self.model.encoded_blocks(n, y, self.seed, independent=True)
+        rows = 1 if y is None else len(y)
+        decoded = (self._decode(block).flatten(0, 1) for _, block in blocks)
+        return gather(decoded, rows * n).unflatten(0, (rows, n))
+
+    def generated(self, count: int) -> tuple[Tensor, Tensor | None]:
+        """Samples that were rounded and encoded as real rows are, and their conditions, if any."""
+        x, y, _ = self.data.train
+        if y is not None:
+            rows = some_rows(x, count, self.seed, "generated classes")
+            y = y[rows[torch.arange(count) % len(rows)]]
+        return self._encode(self.draws(count if y is None else 1, y).flatten(0, 1)), y
+
+    def predicted(self, quick: bool = False) -> Predicted:
+        """Draws at as many held-out conditions as can be scored in seconds, and their truth.
+
+        `quick` takes fewer where drawing is the main cost, as it is for images.
+        """
+        encoding, enough = self.model.x_encoding, conditional.ENOUGH_DRAWS
+        budget = conditional.MAX_CONDITIONAL_VALUES // math.prod(encoding.shape)
+        index, y = self._cases(budget // enough)
+        samples = self.draws(max(enough, min(MOST_DRAWS, budget // len(index))), y).flatten(2)
+        # Decoding the encoded truth would pull it inside the model's bounds, and hide those misses.
+        truth = encoding.read(self.data.raw_test.take(index).x).flatten(1)
+        return Predicted(samples, truth.to(samples.dtype), decoded_columns(encoding))
+
+    def ranked(self, predicted: Predicted) -> tuple[Tensor, Tensor, Tensor]:
+        """Draws (rows, draws, values), the truth, and which values say anything of calibration."""
+        samples, truth, _ = predicted.numbers(self.seed)
+        # Constant columns would pass whatever the model does, and hide the others.
+        varies = (samples != samples[:1, :1]).any(1).any(0)
+        return samples, truth.nan_to_num(), ~truth.isnan() & (varies | ~varies.any())
+
+    def score_samples(self, features: Features | None) -> dict[str, float]:
+        train, test = self.data.train.x, self.data.test.x
+        # As many as training rows, which set the floor, so that subsampling adds noise to neither.
+        count = min(max(len(train), FEWEST_SAMPLES), unconditional.row_limit(train.shape[1:]))
+        return unconditional.evaluate_samples(self.generated(count)[0], train, test, self.seed)
+
+    def score_predictions(self) -> dict[str, float]:
+        return evaluate_predicted(self.predicted(), self.seed)
+
+    def _cases(self, count: int) -> tuple[Tensor, Tensor]:
+        """The positions and conditions of some held-out rows."""
+        x, y, _ = self.data.test
+        if y is None or not len(x):
+            raise InputError("There are no held-out rows with conditions. Raise test_fraction.")
+        index = some_rows(x, max(FEWEST_CASES, count), self.seed, "predicted rows")
+        return index, y[index]
+
+    def _decode(self, encoded: Tensor) -> Tensor:
+        return self.model.decode(encoded)
+
+    def _encode(self, decoded: Tensor) -> Tensor:
+        encoding = self.model.x_encoding
+        return encoding.encode(encoding.present(decoded), self.seed)
+
+
+class ImageField(Field):
+    """Images, which may be read lazily. They stay in float32, as sets of them are large."""
+
+    read = staticmethod(read_thumbnails)
+
+    def __init__(self, model: Model, data: "DataModule", seed: int) -> None:
+        super().__init__(model, data, seed)
+        assert isinstance(data.x_encoding, ImageEncoding)
+        self.encoding = data.x_encoding.on_cpu()
+
+    def _decode(self, encoded: Tensor) -> Tensor:
+        return self.model.decode(encoded).float()
+
+    def _encode(self, decoded: Tensor) -> Tensor:
+        for block in decoded.split(16):  # In place, so that the set is never held twice.
+            block.copy_(self.encoding.from_units(block))
+        return decoded
+
+    def predicted(self, quick: bool = False) -> Predicted:
+        fitting = unconditional.MAX_SET_VALUES / (IMAGE_DRAWS * math.prod(self.encoding.shape))
+        index, y = self._cases(
+            round(min(MOST_IMAGE_CASES, fitting) * (QUICK_SHARE if quick else 1))
+        )
+        truth = self.encoding.to_units(self.data.test.x[index])
+        return Predicted(self.draws(IMAGE_DRAWS, y), truth, [])
+
+    def ranked(self, predicted: Predicted) -> tuple[Tensor, Tensor, Tensor]:
+        return uncertain_pixels(predicted.samples, predicted.truth, self.encoding.span)
+
+    def score_samples(self, features: Features | None) -> dict[str, float]:
+        train, test, encoding = self.data.train, self.data.test, self.encoding
+        if min(len(train.x), len(test.x)) < 2:  # One image has no covariance.
+            return {"rows": float(len(test.x))}
+        samples, y = self.generated(unconditional.row_limit(encoding.shape))
+        labels = None if y is None else unconditional.Labels(*map(classes_of, (y, train.y, test.y)))
+        network = None if features is None else lambda images: features(encoding.to_units(images))
+        return unconditional.evaluate_images(samples, train.x, test.x, self.seed, network, labels)
+
+    def score_predictions(self) -> dict[str, float]:
+        samples, truth, _ = self.predicted()
+        return conditional.evaluate_image_posterior(samples, truth, self.encoding.span)
+
+
+def classes_of(y: Tensor | None) -> Tensor:
+    """The class (rows,) of each encoded label, read in blocks since y may be lazy."""
+    assert y is not None
+    return torch.cat([y[block].argmax(1) for block in torch.arange(len(y)).split(4096)])

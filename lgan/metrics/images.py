@@ -33,7 +33,10 @@ def psnr(images: Tensor, truth: Tensor, span: float) -> Tensor:
 
 
 def ssim(images: Tensor, truth: Tensor, span: float) -> Tensor:
-    """Mean structural similarity, in the usual window of 11 pixels. A side under 6 narrows it."""
+    """Mean structural similarity, in the usual window of 11 pixels. A side under 6 narrows it.
+
+    It treats zero as black, so it says little about a field whose values change sign.
+    """
     images, truth = _paired(images, truth, span)
     sigma = [min(SSIM_SIGMA, (side - 0.75) / SSIM_REACH) for side in truth.shape[2:]]
     # float32 is many times faster, but loses the variances of a field that lies far from zero.
@@ -70,19 +73,19 @@ def row_squared_errors(samples: Tensor, truth: Tensor) -> Tensor:
 
 
 def pixel_coverage(samples: Tensor, truth: Tensor, span: float, level: float = 0.9) -> Tensor:
-    """`interval_coverage` over the uncertain pixels alone. NaN if there are none."""
+    """`interval_coverage` over the uncertain pixels alone. NaN if there are none.
+
+    A pixel is certain when its draws and its truth all agree to 1/2,048 of the span, as where it
+    was measured exactly or is always black. Such pixels would pass every check and hide the others.
+    The rule treats the truth as one more draw, so a calibrated model stays calibrated on the rest,
+    and a model that is sure but wrong is still counted.
+    """
     shades, true_shades, uncertain = uncertain_pixels(samples, truth, span)
     return calibration.row_coverage(shades, true_shades, level)[uncertain].mean()
 
 
 def uncertain_pixels(samples: Tensor, truth: Tensor, span: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Samples (rows, draws, pixels) and truth (rows, pixels) in shades, and which are uncertain.
-
-    A pixel is certain when its draws and its truth all agree, as where it was measured exactly or
-    is always black. Such pixels would pass every check and hide the others. The rule treats the
-    truth as one more draw, so a calibrated model stays calibrated on the rest, and a model that is
-    sure but wrong is still counted.
-    """
+    """Samples (rows, draws, pixels) and the truth in shades, and which pixels are uncertain."""
     samples, truth = as_draws(samples, truth)
     _check_span(span)
     rows = max(1, VALUES_PER_CHUNK // samples[0].numel())

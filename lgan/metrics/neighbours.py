@@ -37,11 +37,14 @@ def copy_rate(samples: Tensor, train: Tensor, held_out: Tensor) -> Tensor:
     Ties count half. The larger set is cut to the size of the smaller, and the result is the exact
     mean over all ways to cut it. With ten times more training rows than held-out ones, pure copies
     therefore score only about 0.55: `closeness_to_train` keeps its range whatever the sizes.
+
+    It assumes independent held-out rows. The evenly spread test rows of the synthetic DataModules
+    are nearest more often, and pull it below 0.5.
     """
     samples, train, held_out = as_clouds(samples=samples, train=train, held_out=held_out)
     train_is_larger = len(train) > len(held_out)
     smaller, larger = (held_out, train) if train_is_larger else (train, held_out)
-    nearest = _nearest(samples, smaller)
+    nearest = nearest_squared(samples, smaller)
     slack = _slack(samples, nearest)
     smaller_wins = []
     for rows, distances in _squared_distances(samples, larger):
@@ -60,9 +63,9 @@ def closeness_to_train(samples: Tensor, train: Tensor, held_out: Tensor) -> Tens
     0.5 is ideal, and copies score 1 (after Meehan et al. 2020). Ties count half.
     """
     samples, train, held_out = as_clouds(samples=samples, train=train, held_out=held_out)
-    nearest = _nearest(samples, train)
+    nearest = nearest_squared(samples, train)
     slack = _slack(samples, nearest)
-    honest = _nearest(held_out, train).sort().values
+    honest = nearest_squared(held_out, train).sort().values
     beaten = torch.searchsorted(honest, nearest - slack)
     beaten_or_tied = torch.searchsorted(honest, nearest + slack, right=True)
     return 1 - (beaten + beaten_or_tied).double().mean() / (2 * len(honest))
@@ -80,17 +83,22 @@ def near_copies(samples: Tensor, train: Tensor, held_out: Tensor) -> Tensor:
     def ratios(rows: Tensor, to_held_out: Tensor) -> Tensor:
         # Rounding error then counts as no distance, and a row that is in both sets gets 1.
         slack = 1e3 * _slack(rows, to_held_out) + torch.finfo(rows.dtype).tiny
-        return _nearest(rows, train).maximum(slack) / to_held_out.maximum(slack)
+        return nearest_squared(rows, train).maximum(slack) / to_held_out.maximum(slack)
 
     honest = ratios(held_out, _radii(held_out, 1)).sort().values
     limit = honest[max(1, round(HONEST_NEAR_COPIES * (len(honest) + 1))) - 1]
-    return (ratios(samples, _nearest(samples, held_out)) < limit).double().mean()
+    return (ratios(samples, nearest_squared(samples, held_out)) < limit).double().mean()
 
 
 def nearest_rows(queries: Tensor, points: Tensor) -> Tensor:
     """For each query, the position of its nearest point."""
     blocks = _squared_distances(*as_clouds(queries=queries, points=points))
     return torch.cat([block.argmin(dim=1) for _, block in blocks])
+
+
+def nearest_squared(queries: Tensor, points: Tensor) -> Tensor:
+    """For each query, the squared distance to its nearest point. Both come from `as_clouds`."""
+    return torch.cat([block.amin(dim=1) for _, block in _squared_distances(queries, points)])
 
 
 def _squared_distances(queries: Tensor, points: Tensor) -> Iterator[tuple[slice, Tensor]]:
@@ -103,10 +111,6 @@ def _squared_distances(queries: Tensor, points: Tensor) -> Iterator[tuple[slice,
         products = buffer[: len(queries) - start]
         torch.addmm(norms, queries[rows], points.T, alpha=-2, out=products)
         yield rows, products.add_(queries[rows].square().sum(dim=1, keepdim=True))
-
-
-def _nearest(queries: Tensor, points: Tensor) -> Tensor:
-    return torch.cat([block.amin(dim=1) for _, block in _squared_distances(queries, points)])
 
 
 def _slack(points: Tensor, squared_distances: Tensor) -> Tensor:

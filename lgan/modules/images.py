@@ -12,7 +12,7 @@ from lgan.data import Rows
 from lgan.encoding import Encoding
 from lgan.errors import InputError
 from lgan.latents import Latent, Particles
-from lgan.metrics.held_out_images import classes_of
+from lgan.metrics.held_out import classes_of
 from lgan.model import Model
 from lgan.modules.base import BaseGAN
 from lgan.modules.building import Group, LatentKind, check_choice

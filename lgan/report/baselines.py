@@ -8,15 +8,15 @@ from lgan.encoding import ImageEncoding
 from lgan.latents import FixedLatent
 from lgan.latents.embedding import principal_embedding
 from lgan.metrics.features import map_images, thumbnails
-from lgan.metrics.image_evaluation import FEWEST_IMAGES, MAX_READ_VALUES
 from lgan.metrics.inputs import some_rows
+from lgan.metrics.unconditional import MAX_READ_VALUES
 from lgan.model import Model
 from lgan.nets.trend import WIDEST_Y, LinearTrend
 
 MOST_ROWS = 20_000
 MOST_VALUES = 2_000_000
 FEWEST_ROWS = 500
-MOST_IMAGES = 2_000
+FEWEST_IMAGES, MOST_IMAGES = 16, 2_000
 
 
 class _LinearGaussian(nn.Module):
@@ -64,7 +64,9 @@ class _OnThumbnails(nn.Module):
 def fit_baseline(data: DataModule) -> Model:
     """One Gaussian, or a linear regression with Gaussian noise, on the encoded training rows.
 
-    Images of over 1,024 values, generated or given, are averaged down to that many first.
+    It therefore respects bounds and categories. With classes of images, it is one Gaussian around
+    each class's mean. Images of over 1,024 values, generated or given, are averaged down to that
+    many first, so on larger ones it is easy to beat.
     """
     x, y, _ = data.train
     width = x[0].numel() + (0 if y is None else y[0].numel())

@@ -13,7 +13,7 @@ from lgan.data import DataModule
 from lgan.encoding import restore_encoding
 from lgan.errors import InputError
 from lgan.figures.latents import has_telling_latent
-from lgan.metrics.held_out_images import is_image_posterior, makes_images
+from lgan.metrics.held_out import is_image_posterior, makes_images
 from lgan.model import Model
 from lgan.modules import BaseGAN
 from lgan.report import markup

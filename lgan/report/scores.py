@@ -1,17 +1,16 @@
 """The report's verdict and tables: the model beside a baseline, on the same held-out rows."""
 
 import math
-from collections.abc import Mapping
 
 from lgan.data import DataModule
-from lgan.metrics import evaluate_model, verdict
+from lgan.metrics import evaluate_model
 from lgan.metrics.features import THUMBNAIL_VALUES
-from lgan.metrics.held_out import evaluate_predicted, predict_held_out
-from lgan.metrics.held_out_images import makes_images
+from lgan.metrics.held_out import field_of, is_generator, makes_images
+from lgan.metrics.predictions import evaluate_predicted
+from lgan.metrics.verdicts import Results, verdict
 from lgan.model import Model
 from lgan.report import markup
 
-Results = Mapping[str, float]
 MOST_TARGETS = 24
 # Scores nearer to each other than this are called alike.
 ALIKE = 0.05
@@ -41,33 +40,32 @@ METRICS = {
     "accuracy": ("Accuracy of the likeliest category", ".0%", "higher"),
     "brier": ("Brier score of categories", ".3g", "lower"),
 }
-HEADLINES = {"sinkhorn": "Sinkhorn divergence", "crps": "CRPS", "brier": "Brier score"}
-IMAGE_HEADLINES = {"frechet": "Frechet distance", "energy_score": "energy score"}
+HEADLINES = {
+    "sinkhorn": "Sinkhorn divergence",
+    "frechet": "Frechet distance",
+    "crps": "CRPS",
+    "energy_score": "energy score",
+    "brier": "Brier score",
+}
 
 
 def judgement(model: Model, baseline: Model, data: DataModule, seed: int) -> list[str]:
     """The verdict and the tables of scores, as HTML."""
     ours, theirs = (evaluate_model(each, data, seed) for each in (model, baseline))
-    is_generator = not model.conditional or data.classes > 0
-    rival = "one Gaussian" if is_generator else "a linear regression with Gaussian noise"
+    generates = is_generator(model, data)
+    rival = "one Gaussian" if generates else "a linear regression with Gaussian noise"
     rival += " around each class's mean" * bool(data.classes)
-    headlines = IMAGE_HEADLINES if makes_images(model) else HEADLINES
     rows = [
-        (
-            label,
-            _shown(ours, key),
-            _shown(theirs, key),
-            ideal or f"{ours[f'{key}_floor']:{spec}}",
-        )
+        (label, _shown(ours, key), _shown(theirs, key), ideal or f"{ours[f'{key}_floor']:{spec}}")
         for key, (label, spec, ideal) in METRICS.items()
         if key in ours
     ]
-    units = _units(model, is_generator)
+    units = _units(model, generates)
     parts = [
-        markup.bullets([*_comparison(ours, theirs, rival, headlines), *verdict(ours)], "verdict"),
+        markup.bullets([*_comparison(ours, theirs, rival), *verdict(ours)], "verdict"),
         markup.heading("Scores on held-out rows"),
         markup.paragraph(f"The baseline is {rival}, fitted to the same encoded rows. {units}"),
-        markup.table(("", "Model", "Baseline", "Real rows" if is_generator else "Ideal"), rows),
+        markup.table(("", "Model", "Baseline", "Real rows" if generates else "Ideal"), rows),
     ]
     if (
         model.conditional
@@ -78,18 +76,18 @@ def judgement(model: Model, baseline: Model, data: DataModule, seed: int) -> lis
     return parts
 
 
-def _units(model: Model, is_generator: bool) -> str:
+def _units(model: Model, generates: bool) -> str:
     if not makes_images(model):
         return (
             "Distances are in encoded units, in which all columns count alike."
-            if is_generator
+            if generates
             else "Errors are in the data's units, with dates in days and durations in seconds."
         )
     shrunken = f"It sees at most {THUMBNAIL_VALUES:,} values of an image or condition. "
     largest = max(math.prod(each.shape) for each in (model.x_encoding, model.y_encoding) if each)
     return shrunken * (largest > THUMBNAIL_VALUES) + (
         "The features come from a fixed, untrained network."
-        if is_generator
+        if generates
         else "Errors are in the data's units, and intervals are judged on uncertain pixels."
     )
 
@@ -98,12 +96,11 @@ def _shown(results: Results, key: str) -> str:
     return f"{results[key]:{METRICS[key][1]}}" if key in results else "n/a"
 
 
-def _comparison(
-    ours: Results, theirs: Results, rival: str, headlines: Mapping[str, str]
-) -> list[str]:
+def _comparison(ours: Results, theirs: Results, rival: str) -> list[str]:
     clauses = []
-    for key, name in headlines.items():
-        if key in ours and key in theirs:
+    for key, name in HEADLINES.items():
+        # The energy score stands in for CRPS where there is none, as for images.
+        if key in ours and key in theirs and not (key == "energy_score" and "crps" in ours):
             gain = theirs[key] - ours[key]
             margin = max(_noise(ours, key), _noise(theirs, key))
             word = "better" if gain > 0 else "worse"
@@ -122,7 +119,7 @@ def _noise(results: Results, key: str) -> float:
 
 def _by_target(model: Model, baseline: Model, data: DataModule, seed: int) -> str:
     """Each target on its own, since a mean over unlike units hides the smaller ones."""
-    predicted = [predict_held_out(each, data, seed) for each in (model, baseline)]
+    predicted = [field_of(each, data, seed).predicted() for each in (model, baseline)]
     rows = []
     for at, column in enumerate(predicted[0].columns):
         ours, theirs = (evaluate_predicted(each.only([at]), seed) for each in predicted)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from lgan import metrics
 from lgan.errors import ConvergenceError, InputError
-from lgan.metrics import evaluation
-from lgan.metrics.evaluation import evaluate_conditional, evaluate_samples
+from lgan.metrics import evaluate_conditional, evaluate_samples
 from lgan.metrics.verdicts import verdict
 
 
@@ -64,7 +64,7 @@ def test_an_unconverged_solve_is_not_reported(monkeypatch):
     def fail(*_):
         raise ConvergenceError("no")
 
-    monkeypatch.setattr(evaluation, "sinkhorn_divergence", fail)
+    monkeypatch.setattr(metrics.unconditional, "sinkhorn_divergence", fail)
     results = evaluate_samples(TRAIN[:9], TRAIN, TEST)
     assert "sinkhorn" not in results
     assert "did not converge" in words(results)
@@ -108,8 +108,22 @@ def test_constant_columns_do_not_dilute_a_fault():
 
 
 def test_large_inputs_are_subsampled_in_matching_rows(monkeypatch):
-    monkeypatch.setattr(evaluation, "MAX_CONDITIONAL_VALUES", 20_000)
+    monkeypatch.setattr(metrics.conditional, "MAX_CONDITIONAL_VALUES", 20_000)
     noise, truth, mean = conditional(500, draws=300)
     results = evaluate_conditional(mean + noise, truth)
     assert results["rows"] == 100
     assert results["crps"] < 0.7
+
+
+def test_the_verdict_says_when_only_some_rows_were_searched(monkeypatch):
+    assert "looked for" not in words(evaluate_samples(TEST[:20] + 0.1, TRAIN, TEST))
+    monkeypatch.setattr(metrics.unconditional, "MAX_ROWS", 20)
+    monkeypatch.setattr(metrics.unconditional, "MAX_SEARCHED_ROWS", 100)
+    assert "100 of the 300 training rows" in words(evaluate_samples(TEST + 0.1, TRAIN, TEST))
+
+
+def test_the_classifier_sees_a_bounded_number_of_columns(monkeypatch):
+    widths = []
+    monkeypatch.setattr(metrics.classifier, "c2st", lambda a, *_: widths.append(a.shape[1]) or 0.5)
+    evaluate_samples(*normal(3, 12, 700))
+    assert widths == [500]

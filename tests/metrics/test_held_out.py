@@ -10,7 +10,8 @@ from lgan.data import ArrayDataModule
 from lgan.encoding.column import Column
 from lgan.latents import FixedLatent
 from lgan.metrics import evaluate_model, verdict
-from lgan.metrics.held_out import Predicted, evaluate_predicted, predict_held_out
+from lgan.metrics.held_out import field_of
+from lgan.metrics.predictions import Predicted, evaluate_predicted
 from lgan.model import Model
 from lgan.nets import ConditionalGenerator, MLPGenerator
 
@@ -68,7 +69,7 @@ def test_the_truth_is_exact_and_in_the_users_units():
     model = Model(
         FixedLatent(1), ConditionalGenerator(1, (1,), 1), data.x_encoding, data.y_encoding
     )
-    assert sorted(predict_held_out(model, data).truth[:, 0].tolist()) == [-500, 0.1]
+    assert sorted(field_of(model, data).predicted().truth[:, 0].tolist()) == [-500, 0.1]
     assert evaluate_model(model, data)["crps"] == pytest.approx(253, abs=3)
 
 
@@ -80,3 +81,12 @@ def test_an_unconditional_model_that_is_the_truth_passes():
     results = evaluate_model(Model(FixedLatent(2), generator, data.x_encoding), data)
     assert results["sinkhorn"] < 2 * results["sinkhorn_floor_max"]
     assert results["closeness_to_train"] == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_generator_is_judged_on_independent_draws():
+    data = ArrayDataModule(np.random.default_rng(0).normal(size=(200, 2)))
+    data.setup()
+    model = Model(FixedLatent(2), MLPGenerator(2, (2,), [4]), data.x_encoding)
+    judged, _ = field_of(model, data, 3).generated(50)
+    expected = data.x_encoding.encode(model.sample(50, seed=3, independent=True))
+    torch.testing.assert_close(judged, expected)

@@ -5,8 +5,8 @@ from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits
 
 from lgan.data import ImageDataModule
-from lgan.metrics import evaluate_images, evaluate_model, image_evaluation, near_copies, verdict
-from lgan.metrics.image_evaluation import Labels
+from lgan.metrics import evaluate_images, evaluate_model, near_copies, unconditional, verdict
+from lgan.metrics.unconditional import Labels
 from lgan.report import fit_baseline
 
 RNG = np.random.default_rng(0)
@@ -70,8 +70,8 @@ def test_samples_of_the_wrong_class_are_caught(shift):
 
 
 def test_a_bounded_number_of_lazy_images_is_read(monkeypatch):
-    monkeypatch.setattr(image_evaluation, "MAX_IMAGE_VALUES", 64 * 50)
-    monkeypatch.setattr(image_evaluation, "MAX_READ_VALUES", 64 * 300)
+    monkeypatch.setattr(unconditional, "MAX_SET_VALUES", 64 * 50)
+    monkeypatch.setattr(unconditional, "MAX_READ_VALUES", 64 * 300)
     train, test = Counted(100_000), Counted(5_000)
     results = evaluate_images(FRESH, train, test)
     assert train.read + test.read < 1_000
