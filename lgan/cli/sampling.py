@@ -9,13 +9,18 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lgan.encoding import ImageEncoding, LabelEncoding, TableEncoding
-from lgan.encoding.names import listing
+from lgan.cli import conditions
+from lgan.encoding import Encoding, ImageEncoding, LabelEncoding
+from lgan.encoding.arrays import as_array
 from lgan.encoding.table import is_table
 from lgan.errors import InputError
+from lgan.imagefiles.writing import write_folder, write_grid
 from lgan.model import Model, load
 from lgan.runs.folder import RunFolder
-from lgan.tables import ReadOptions, read_table, write_samples
+from lgan.tables import ReadOptions, write_samples
+
+Names = Sequence[Any] | None
+PICTURES = (".png", ".jpg", ".jpeg")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,40 +44,43 @@ def sample(arguments: list[str]) -> None:
     model = _load(options)
     if options.measure and model.measure is None:
         raise InputError("--measure needs the model of an inverse problem, with its operator.")
-    x, y = model.x_encoding, model.y_encoding
-    is_folder = options.out.endswith(("/", os.sep)) or out.is_dir() or not out.suffix
-    given, names = _read_given(options, model) if options.given else (None, None)
-    chunks: Iterator[Any]
-    if given is None and isinstance(x, ImageEncoding) and isinstance(y, LabelEncoding):
-        chunks = _of_all_classes(model, y, options)
-    else:
-        if y is not None and given is None:
-            raise InputError(f"This model is conditional: pass --given with {_wanted(model)}.")
-        chunks = model.sample_chunks(options.n, given, options.seed, options.independent)
-    if isinstance(x, ImageEncoding) and (is_folder or out.suffix.lower() == ".png"):
-        from lgan.cli.image_samples import write_pictures
-
-        write_pictures(out, chunks, x, names, options.n)
-    elif isinstance(x, ImageEncoding) and out.suffix.lower() in (".jpg", ".jpeg"):
-        raise InputError(f"--out {out}: pictures are written as PNG. Name a .png, or a FOLDER/.")
-    elif names is None:
-        write_samples(out, chunks)
-    else:
-        write_samples(out, _laid_out(chunks, options.n, out.suffix.lower() == ".npy"))
+    chunks, names = _draw(model, options)
+    _write(options.out, chunks, model.x_encoding, names, options.n)
     each = f" for each of {len(names):,} conditions" if names and len(names) > 1 else ""
     print(f"Wrote {options.n:,} sample{'s' * (options.n > 1)}{each} to {options.out}")
 
 
-def _wanted(model: Model) -> str:
-    """What --given takes for this model, in words."""
-    y = model.y_encoding
-    if isinstance(y, TableEncoding):
-        return f"a file that has the columns {listing(column.name for column in y.columns)}"
-    if isinstance(y, LabelEncoding):
-        return f"some of the labels {listing(y.labels)}"
-    if model.measure is not None:
-        return "measurements, or with clean images and --measure"
-    return "a file that has one condition in each row"
+def _draw(model: Model, options: argparse.Namespace) -> tuple[Iterator[Any], Names]:
+    """The samples in blocks, and a name for each condition that was given."""
+    y, n, seed = model.y_encoding, options.n, options.seed
+    if options.given:
+        given, names = conditions.read_given(options, model)
+        return model.sample_chunks(n, given, seed), names
+    if y is None:
+        return model.sample_chunks(n, None, seed, independent=options.independent), None
+    if isinstance(y, LabelEncoding) and isinstance(model.x_encoding, ImageEncoding):
+        # n images in all, as an unconditional model would give them.
+        labels = conditions.drawn_classes(y, n, seed)
+        return (block[:, 0] for block in model.sample_chunks(1, labels, seed)), None
+    raise InputError(f"This model is conditional: pass --given with {conditions.wanted(model)}.")
+
+
+def _write(name: str, chunks: Iterator[Any], encoding: Encoding, names: Names, n: int) -> None:
+    """Write n samples for each condition. Pictures get a row or a sub-folder for each."""
+    out = Path(name).expanduser()
+    suffix = out.suffix.lower()
+    is_folder = name.endswith(("/", os.sep)) or out.is_dir() or not suffix
+    if not isinstance(encoding, ImageEncoding) or not (is_folder or suffix in PICTURES):
+        write_samples(out, chunks if names is None else _laid_out(chunks, n, suffix == ".npy"))
+        return
+    blocks = (as_array(chunk).reshape(-1, *encoding.shape) for chunk in chunks)
+    groups = list(map(str, names or [""]))
+    if suffix == ".png":
+        write_grid(out, blocks, encoding, n * len(groups), n if min(n, len(groups)) > 1 else None)
+    elif is_folder:
+        write_folder(out, blocks, encoding, groups, n)
+    else:
+        raise InputError(f"--out {out}: pictures are written as PNG. Name a .png, or a FOLDER/.")
 
 
 def _sample_parser() -> _Parser:
@@ -82,7 +90,12 @@ def _sample_parser() -> _Parser:
     add("-n", type=int, required=True, help="how many, for each condition if any")
     add("--given", nargs="+", help="a file with one condition a row, labels, or image files")
     add("--seed", type=int, help="the same seed gives the same samples")
-    add("--independent", action="store_true", help="don't stratify the samples")
+    add(
+        "--independent",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="draw unconditional samples independently, which is the default, or stratify them",
+    )
     add("--resize", action="store_true", help="resize and crop the image files of --given")
     add("--measure", action="store_true", help="--given holds clean images: apply the operator")
     reading = parser.add_argument_group("how to read --given, where the file leaves it open")
@@ -90,47 +103,6 @@ def _sample_parser() -> _Parser:
         kind: Any = int if field.type is int else _flag if field.type == bool | None else str
         reading.add_argument(f"--{field.name}", type=kind, default=field.default)
     return parser
-
-
-def _read_given(options: argparse.Namespace, model: Model) -> tuple[Any, Sequence[Any]]:
-    """The conditions, and a name for each."""
-    words, y = options.given, model.y_encoding
-    if y is None:
-        raise InputError("This model was fitted without conditions, so it takes no --given.")
-    if isinstance(y, LabelEncoding) and not Path(words[0]).expanduser().is_file():
-        known = set(map(str, y.labels))
-        labels = [part for word in words for part in ([word] if word in known else word.split(","))]
-        return labels, labels
-    given: Any
-    paths = None
-    if isinstance(y, ImageEncoding):
-        from lgan.cli import image_samples
-
-        paths = image_samples.image_paths(words)
-    if paths:
-        given = image_samples.read_given_images(paths, model, options.resize, options.measure)
-    elif len(words) > 1:
-        raise InputError(f"--given takes one file of conditions here, but got {' '.join(words)}.")
-    else:
-        settings = {field.name: getattr(options, field.name) for field in fields(ReadOptions)}
-        given = read_table(words[0], **settings)
-    if options.measure:
-        given = image_samples.measured(given, model, options.seed)
-    stems = [Path(path).stem for path in paths or []]
-    if stems and len(set(stems)) == len(stems):
-        return given, stems
-    # A file may hold a lone image, whose length is not a count of conditions.
-    return given, range(len(y.encode(given) if isinstance(y, ImageEncoding) else given))
-
-
-def _of_all_classes(model: Model, y: LabelEncoding, options: argparse.Namespace) -> Iterator[Any]:
-    """n images in all, as an unconditional model would give them."""
-    from lgan.cli.image_samples import drawn_classes
-
-    if options.n < 1:
-        raise InputError(f"n must be a whole number of at least 1, but got {options.n}.")
-    labels = drawn_classes(y, options.n, options.seed)
-    return (block[:, 0] for block in model.sample_chunks(1, labels, options.seed))
 
 
 def export(arguments: list[str]) -> None:

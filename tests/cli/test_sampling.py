@@ -21,9 +21,10 @@ def models(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("independent", [False, True])
-def test_the_file_holds_the_models_samples(lgan_command, models, independent):
-    flag = "--independent" * independent
+@pytest.mark.parametrize(
+    ("flag", "independent"), [("", True), ("--independent", True), ("--no-independent", False)]
+)
+def test_the_file_holds_the_models_samples(lgan_command, models, flag, independent):
     lgan_command(f"sample {models}/plain.pt -n 50 --seed 1 --out s.npy {flag}")
     expected = lgan.load(models / "plain.pt").sample(50, seed=1, independent=independent)
     np.testing.assert_array_equal(np.load("s.npy"), expected)
