@@ -23,8 +23,7 @@ from lightning.pytorch import Callback, Trainer
 from lgan.callbacks import ParticleLatent
 from lgan.data import ArrayDataModule, Spiral
 from lgan.modules import SinkhornGAN
-from lgan.objectives.divergences import SinkhornObjective
-from lgan.transport.sharded import sharded_kernel
+from lgan.objectives import Sinkhorn
 
 WARM_STEPS = 2
 MESSAGES = ("gloo:all_reduce", "gloo:send")
@@ -44,7 +43,7 @@ def solver_memory(module: SinkhornGAN, real: torch.Tensor) -> tuple[float, int, 
     with torch.no_grad():
         generated = module.model(latent.draw_stratified(len(real), module.random("benchmark")))
     with torch.profiler.profile(profile_memory=True, record_shapes=True) as profile:
-        SinkhornObjective(None, sharded_kernel)(generated[:, 0].requires_grad_(), real, module.eps)
+        Sinkhorn(module.objective.eps)(generated[:, 0].requires_grad_(), real)
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     peak = max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
     sent = [torch.Size(e.shapes()[0]).numel() for e in events if e.name() in MESSAGES]
@@ -58,7 +57,8 @@ def run_rank(rank: int, ranks: int, batch: int, steps: int, folder: Path, object
         dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
     # More rows than a batch, so that every step solves all three terms.
     data = ArrayDataModule(Spiral().sample(2 * batch))
-    module = SinkhornGAN(objective, batch_size=batch, data_batch_size=batch)
+    sizes = {"data_batch_size": batch} if objective == "sinkhorn" else {}
+    module = SinkhornGAN(objective, batch_size=batch, **sizes)
     clock = Clock()
     Trainer(
         accelerator="cpu",

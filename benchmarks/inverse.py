@@ -14,9 +14,9 @@ from digits import HELD_OUT, Judge, mnist, save_grid
 from torch import Tensor
 
 import lgan
-from lgan.modules.warping import warped
 from lgan.nets import UNetGenerator
 from lgan.operators import Blur, Denoising, Fourier, Inpainting, SuperResolution
+from lgan.operators.warping import warped
 
 SIDE, FIELDS, FIELD_NOISE = 16, 10_000, 0.1
 DRAWS, FLOW_STEPS = 16, 32

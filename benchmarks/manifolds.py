@@ -37,9 +37,10 @@ def quality(shape: Distribution, samples: Tensor, seed: int) -> dict[str, float]
 
 
 def with_lgan(
-    x: Tensor, seed: int, options: Callable[[], dict[str, Any]], **sampling: Any
+    x: Tensor, seed: int, options: Callable[[], dict[str, Any]], independent: bool = False
 ) -> Sampler:
-    return partial(fit_lgan(x, seed=seed, **options()).sample, seed=0, **sampling)
+    """Stratified draws show the model's error, which the noise of 3,000 samples would hide."""
+    return partial(fit_lgan(x, seed=seed, **options()).sample, seed=0, independent=independent)
 
 
 def geomloss_loop(x: Tensor, seed: int) -> Sampler:

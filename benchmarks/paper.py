@@ -43,7 +43,7 @@ def train_preset(out: Path, name: str, truth: Distribution, latent: str) -> dict
         fixed = ["--particles", "null"] if latent == "fixed" else []
         quiet = ["--wandb", "off", "--trainer.enable_progress_bar", "false"]
         lgan_command(["fit", "--config", f"paper_{name}", "--run_dir", str(folder), *fixed, *quiet])
-    samples = lgan.load(folder).sample(SAMPLES, seed=0)
+    samples = lgan.load(folder).sample(SAMPLES, seed=0, independent=False)
     return {"gap": gap(samples, truth), "floor": gap(truth.sample(1000, 0), truth)}
 
 
@@ -54,7 +54,7 @@ def theory_row(seeds: int, size: int = 1000, **shape: Any) -> dict[str, float]:
     for seed in range(seeds):
         x = truth.sample(size, seed + size)
         model = fit_lgan(x, seed=seed, max_steps=300)
-        gaps.append(gap(model.sample(SAMPLES, seed=0), clean))
+        gaps.append(gap(model.sample(SAMPLES, seed=0, independent=False), clean))
         floors.append(gap(x, clean))
     return {"gap": float(np.mean(gaps)), "floor": float(np.mean(floors)), "dim": model.latent.dim}
 

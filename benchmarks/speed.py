@@ -42,7 +42,7 @@ def sampling_rows(root: Path) -> Plan:
     for name, requests in sampling.REQUESTS.items():
         for conditions, n in requests:
             key = {"model": name, "conditions": conditions, "n": n}
-            yield key, partial(sampling.sample, root, *key.values()), (sampling.task_of(name), 1)
+            yield key, partial(sampling.sample, root, *key.values()), (name, 1)
 
 
 def model_rows(root: Path) -> Plan:

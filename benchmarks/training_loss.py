@@ -16,16 +16,16 @@ from torch import Tensor
 from transport import gradient_of
 
 from lgan.cli import main as lgan_command
-from lgan.objectives.divergences import GeomlossObjective, SinkhornObjective
+from lgan.objectives import Geomloss, Sinkhorn
 from lgan.transport import sinkhorn_divergence
 
 PRESETS = ("spiral", "helix_2", "swiss_roll", "depth_2", "pushforward_narrow")
 TIMED_STEPS, LEAD_IN = 50, 8
 # Each loss, and how many of the steps before a timed one it is shown, to fill its memory.
 OBJECTIVES = {
-    "lgan": (lambda: SinkhornObjective(memory={}), LEAD_IN),
-    "cold": (SinkhornObjective, 1),
-    "geomloss": (partial(GeomlossObjective, "geomloss"), 1),
+    "lgan": (partial(Sinkhorn, same_rows=True), LEAD_IN),
+    "cold": (Sinkhorn, 1),
+    "geomloss": (partial(Geomloss, "geomloss"), 1),
 }
 Step = tuple[Tensor, Tensor, float]
 
@@ -33,14 +33,14 @@ Step = tuple[Tensor, Tensor, float]
 def steps_of(preset: str, folder: Path) -> list[Step]:
     path = folder / f"batches_{preset}.pt"
     if not path.exists():
-        steps, call = [], SinkhornObjective.__call__
+        steps, call = [], Sinkhorn.loss
 
-        def recorded(objective: SinkhornObjective, x: Tensor, y: Tensor, eps: float) -> Tensor:
+        def recorded(objective: Sinkhorn, x: Tensor, y: Tensor) -> Tensor:
             same_data = steps and steps[-1][1].equal(y)
-            steps.append((x.detach().clone(), steps[-1][1] if same_data else y, eps))
-            return call(objective, x, y, eps)
+            steps.append((x.detach().clone(), steps[-1][1] if same_data else y, objective.eps))
+            return call(objective, x, y)
 
-        with TemporaryDirectory() as run, patch.object(SinkhornObjective, "__call__", recorded):
+        with TemporaryDirectory() as run, patch.object(Sinkhorn, "loss", recorded):
             quiet = ["--wandb", "off", "--trainer.enable_progress_bar", "false"]
             lgan_command(["fit", "--config", f"paper_{preset}", "--run_dir", f"{run}/run", *quiet])
         torch.save(steps, path)
@@ -53,10 +53,11 @@ def measure(preset: str, folder: Path) -> dict[str, float]:
     seconds, errors = defaultdict(list), defaultdict(list)
     for name, (objective, lead_in) in OBJECTIVES.items():
         for index in chosen:
-            loss, (x, y, eps) = objective(), steps[index]
+            x, y, eps = steps[index]
+            loss = objective(eps)
             for earlier in steps[index - lead_in : index]:
-                loss(*earlier)
-            gradient, took = timed(partial(gradient_of, partial(loss, eps=eps), x, y))
+                loss(*earlier[:2])
+            gradient, took = timed(partial(gradient_of, loss, x, y))
             tight = partial(sinkhorn_divergence, eps=eps, tolerance=1e-5)
             seconds[name].append(took)
             errors[name].append((gradient, partial(gradient_of, tight, x.double(), y)))

@@ -6,7 +6,8 @@ import warnings
 from os import PathLike
 from typing import Any
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningDataModule, Trainer
+from torch.utils.data import DataLoader
 
 from lgan.callbacks import ParticleLatent
 from lgan.data import ArrayDataModule, DataModule, FileDataModule, ImageDataModule
@@ -15,17 +16,13 @@ from lgan.encoding import TableEncoding
 from lgan.errors import InputError
 from lgan.model import Model
 from lgan.modules import BaseGAN
+from lgan.modules.options import resolved_seed
+from lgan.runs.assembly import assemble, default_module, module_of
 from lgan.runs.config import describe_run
 from lgan.runs.folder import RunFolder
 from lgan.runs.hints import did_you_mean, module_options
 from lgan.runs.tracking import WandbMode
-from lgan.runs.trainers import (
-    build_trainer,
-    choose_particles,
-    contained_lightning,
-    default_module,
-    takes_labels,
-)
+from lgan.runs.trainers import build_trainer, contained_lightning
 from lgan.runs.training import Run
 
 RUN_TEST_FRACTION = 0.1
@@ -38,13 +35,15 @@ def fit(
     *,
     target: Any = None,
     model: type[BaseGAN] | BaseGAN | None = None,
-    seed: int = 0,
+    init: Model | str | PathLike[str] | None = None,
+    seed: int | None = None,
     run_dir: str | PathLike[str] | None = None,
     particles: ParticleLatent | bool | None = None,
     kinds: dict[str, str] | None = None,
     bounds: Any = None,
     size: int | tuple[int, int] | None = None,
     labels: bool | None = None,
+    standardize: bool | None = None,
     test_fraction: float | None = None,
     wandb: WandbMode = "offline",
     **trainer_options: Any,
@@ -53,13 +52,14 @@ def fit(
 
     Args:
         x: An array, a tensor, a DataFrame, a file's path or a DataModule. Images are an array
-            (N, C, H, W), a folder's path or a torch Dataset.
+            (N, C, H, W), a folder's path or a torch Dataset. A DataLoader is used as it is.
         given: The condition of each row of x.
         target: Generate these columns of x, given the others.
         model: A module, or its class. By default SinkhornGAN, or KernelScoreGAN with conditions.
             Images with no condition or with class labels get ImageGAN.
-        seed: Seeds the module and the data. A DataModule keeps its own seed, and so does a module
-            that was given one.
+        init: A trained model, or its file, to go on from. It is copied, and keeps its encodings.
+        seed: Seeds the module and the data. By default that of `seed_everything`, or else 0. A
+            DataModule keeps its own seed, and so does a module that was given one.
         run_dir: Make this a run folder, which the `lgan` commands open. Data from memory is copied
             into it. Without it nothing is written.
         particles: A ParticleLatent, True for the default one, or False for a fixed latent. By
@@ -68,6 +68,7 @@ def fit(
         bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
         size: Resize and crop images to this side, or to (height, width).
         labels: False ignores the classes that come with images, such as sub-folders.
+        standardize: False keeps an array in its own units, as a sphere or a point set needs.
         test_fraction: The share of rows kept for `lgan test`: 0.1 with a run_dir, and else 0.
         wandb: How a run folder logs to W&B.
         trainer_options: For Lightning's Trainer. `max_steps` runs exactly that many steps.
@@ -80,22 +81,20 @@ def fit(
     if wandb == "online" and run_dir is None:
         raise InputError('wandb="online" needs a run_dir, or pass your own logger.')
     options = {"target": target, "kinds": kinds, "bounds": bounds, "size": size, "labels": labels}
-    options |= {"given": given, "test_fraction": test_fraction}
+    options |= {"given": given, "standardize": standardize, "test_fraction": test_fraction}
     stated = {name: value for name, value in options.items() if value is not None}
-    data = _data_module(x, stated, seed, run_dir is not None)
-    if data.measured_for_a_module:
-        data.measure_with(None)
-    module = _module(default_module(data) if model is None else model, seed)
-    if data is not x and isinstance(data, ImageDataModule) and labels is None:
-        data.labels = takes_labels(module)
-    data.setup()
-    _warn_if_transposed(data)
-    latent = choose_particles(module, trainer_options.get("callbacks"), particles)
+    data = _data(x, stated, resolved_seed(seed), run_dir is not None)
+    module = _module(model, data, init, seed)
+    callbacks, found_labels = trainer_options.get("callbacks"), data is not x and labels is None
+    latent = assemble(module, data, callbacks, particles, may_drop_labels=found_labels)
+    if isinstance(data, DataModule):
+        data.setup()
+        _warn_if_transposed(data)
     with contained_lightning():
         if run_dir is None:
             trainer = build_trainer(trainer_options, latent)
             _show_columns(data, trainer.is_global_zero, trainer_options)
-            trainer.fit(module, datamodule=data)
+            trainer.fit(module, data)
         else:
             folder = RunFolder(run_dir)
             config = describe_run(module, data, latent, trainer_options, folder) | {"wandb": wandb}
@@ -125,10 +124,12 @@ def _warn_if_transposed(data: DataModule) -> None:
         )
 
 
-def _data_module(x: Any, stated: dict[str, Any], seed: int, has_folder: bool) -> DataModule:
-    if isinstance(x, DataModule):
+def _data(x: Any, stated: dict[str, Any], seed: int, has_folder: bool) -> Any:
+    if isinstance(x, LightningDataModule | DataLoader):
         for name in stated:
-            raise InputError(f"x is a DataModule, so give {name} to it and not to fit.")
+            raise InputError(f"x is a {type(x).__name__}, which settles {name}. Leave it out.")
+        if has_folder and not isinstance(x, DataModule):
+            raise InputError("A run folder needs rows that it can read again, not a loader's.")
         return x
     if inspect.isroutine(x):
         raise InputError("x is a function. For a simulator, pass lgan.SimulatorDataModule(x).")
@@ -147,18 +148,27 @@ def _data_module(x: Any, stated: dict[str, Any], seed: int, has_folder: bool) ->
     return FileDataModule(str(x), **options)
 
 
-def _module(model: Any, seed: int) -> BaseGAN:
+def _module(model: Any, data: Any, init: Any, seed: int | None) -> BaseGAN:
+    if model is None:
+        model = default_module(data) if init is None else module_of(init)
     module = model() if isinstance(model, type) and issubclass(model, BaseGAN) else model
     if not isinstance(module, BaseGAN):
         raise InputError(
             f"model must be an lgan module or its class, such as lgan.SinkhornGAN, not {model!r}."
         )
-    module.hparams.seed = module.hparams.seed or seed
+    if init is not None:
+        if module.init is not None or module.is_built:
+            raise InputError("The module has a model to start from already, so leave init out.")
+        module.init = init
+    if module.hparams.seed is None:
+        module.hparams.seed = seed
     return module
 
 
-def _show_columns(data: DataModule, is_first_rank: bool, options: dict[str, Any]) -> None:
+def _show_columns(data: Any, is_first_rank: bool, options: dict[str, Any]) -> None:
     """Columns and classes are guessed at, and some files left out, which must not pass unseen."""
+    if not isinstance(data, DataModule):
+        return
     is_table = any(isinstance(e, TableEncoding) for e in (data.x_encoding, data.y_encoding))
     is_guessed = (
         is_table or data.found_labels or (isinstance(data, ImageDataModule) and data.paths())

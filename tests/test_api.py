@@ -1,4 +1,5 @@
 import io
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -34,15 +35,17 @@ def test_every_export_loads():
     assert not hasattr(lgan, "nothing")
 
 
-def test_a_plain_fit_is_silent_and_leaves_no_trace(capfd, caplog, recwarn):
+def test_a_plain_fit_prints_its_recipe_and_leaves_no_trace(capfd, caplog, recwarn):
     state = torch.get_rng_state()
     model = lgan.fit(X, max_steps=3)
     assert model.sample(5, seed=0).shape == (5, 2)
-    assert model.origin["facts"]["rows"] == len(X)
+    assert model.origin["recipe"]["rows"] == len(X)
     assert not model.training
     assert not list(Path().iterdir())
     assert torch.equal(torch.get_rng_state(), state)
-    assert (*capfd.readouterr(), caplog.text, recwarn.list) == ("", "", "", [])
+    out, err = capfd.readouterr()
+    assert (out, caplog.text, recwarn.list) == ("", "", [])
+    assert re.fullmatch("Recipe: latent mixture in 2-D; .*; seed 0\n", err)
 
 
 def test_the_seed_decides_the_model():
@@ -75,13 +78,13 @@ def test_a_table_says_how_it_was_read(capsys):
     assert list(model.sample(2, given=FRAME[["a"]][:3])) == ["a", "b"]
 
 
-def test_the_bar_shows_the_stage_and_the_score(monkeypatch):
+def test_the_bar_shows_the_phase_and_the_score(monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
     fit(X, max_steps=25)
     last = terminal.getvalue().rpartition("\r")[2]
-    assert last.startswith("score")
+    assert last.startswith("generator")
     assert "25/25" in last
     assert "held-out score" in last
 

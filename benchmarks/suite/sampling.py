@@ -10,7 +10,6 @@ from torch import Tensor
 
 import lgan
 from lgan.nets import is_image
-from lgan.nets.shortcuts import shortcuts
 from suite.measuring import Row, beside, in_turns, peak_memory
 from suite.tasks import run_folder
 
@@ -21,7 +20,6 @@ REQUESTS = {
     "fixed_latent": [(1, n) for n in SIZES],
     "table": [(1, n) for n in SIZES],
     "conditional": [(1, n) for n in SIZES] + [(1_000, 100), (10_000, 1)],
-    "refined": [(1, n) for n in SIZES] + [(1_000, 100), (10_000, 1)],
     "wgan": [(1, n) for n in SIZES] + [(1_000, 100), (10_000, 1)],
     "images": [(1, 1_000), (1, 10_000)],
     "inverse": [(1, 1_000), (100, 10), (1_000, 10)],
@@ -30,16 +28,8 @@ REQUESTS = {
 ROWS_AT_ONCE, CONDITIONAL_AT_ONCE, IMAGES_AT_ONCE = 1_024, 4_096, 128
 
 
-def task_of(name: str) -> str:
-    return "conditional" if name == "refined" else name
-
-
 def _model(root: Path, name: str) -> lgan.Model:
-    """The default conditional model, both with its generator's stage dropped and with it kept."""
-    model = lgan.load(run_folder(root, task_of(name)))
-    if task_of(name) == "conditional":
-        model.generator.net.last.weight.data.fill_(1e-3 * (name == "refined"))
-    return model
+    return lgan.load(run_folder(root, name))
 
 
 def _request(model: lgan.Model, conditions: int, n: int) -> tuple[Any, Callable[[], list[Tensor]]]:
@@ -61,24 +51,12 @@ def _request(model: lgan.Model, conditions: int, n: int) -> tuple[Any, Callable[
 def sample(root: Path, name: str, conditions: int, n: int) -> Row:
     model = _model(root, name)
     given, forward = _request(model, conditions, n)
-
-    def with_shortcuts() -> None:
-        with shortcuts:
-            forward()
-
-    # The first is the pass that a user would write, and the second the one that `sample` makes.
-    passes = [forward] if is_image(model.x_encoding.shape) else [forward, with_shortcuts]
-    own, plain, *quick = in_turns(lambda: model.sample(n, given, seed=0), *passes)
-    return {
-        "ms": 1e3 * own,
-        "generator, ms": 1e3 * plain,
-        "ratio": own / plain,
-        "around the generator, ms": 1e3 * (own - min([plain, *quick])),
-    } | peak_memory()
+    own, plain = in_turns(lambda: model.sample(n, given, seed=0), forward)
+    return {"ms": 1e3 * own, "generator, ms": 1e3 * plain, "ratio": own / plain} | peak_memory()
 
 
 def predict(root: Path, conditions: int) -> Row:
-    model = _model(root, "refined")
+    model = _model(root, "conditional")
     given, forward = _request(model, conditions, 1_000)
 
     def bare() -> None:

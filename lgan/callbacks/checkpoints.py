@@ -14,7 +14,6 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from lgan.atomic import remove_partial_files
-from lgan.callbacks.guard import required
 from lgan.callbacks.signals import StopSignals
 from lgan.errors import InputError
 from lgan.modules import BaseGAN
@@ -55,9 +54,6 @@ class Checkpoints(Checkpoint):
         self.best_model_path = str(self.directory / "best.ckpt")
         self._signals = StopSignals()
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        required(BaseGAN, pl_module, self)
-
     def on_train_start(self, trainer: Any, pl_module: LightningModule) -> None:
         fresh = trainer.global_step == 0 and not trainer.fast_dev_run
         if fresh and trainer.strategy.broadcast(Path(self.last_model_path).exists()):
@@ -75,12 +71,14 @@ class Checkpoints(Checkpoint):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         step = trainer.global_step
+        if pl_module.progress.accumulated:  # A checkpoint can't hold half a step's gradient.
+            return
         stop, late = self._poll(trainer, pl_module) if step >= self._next_poll else (0, False)
         if stop:
             self._stop(trainer, pl_module, stop)
         due = late or (self.every_steps and step % self.every_steps == 0)
         # Saving at the last step keeps the result from a failure in another callback's last hook.
-        if due or self._saved_step is None or pl_module.course.finished:
+        if due or self._saved_step is None or pl_module.schedule.finished:
             self._save(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -100,7 +98,7 @@ class Checkpoints(Checkpoint):
             return self._signals.received, late
         step_microseconds = 1e6 * (now - self._polled_at) / max(1, step - self._polled_step)
         news = torch.tensor([self._signals.received, late, int(step_microseconds) + 1])
-        stop, any_late, slowest = module.ranks.most(news.to(module.device)).tolist()
+        stop, any_late, slowest = module.ranks.all_reduce_max(news.to(module.device)).tolist()
         self._polled_at, self._polled_step = now, step
         self._next_poll = step + min(int(1e6 * POLL_SECONDS / slowest), MOST_STEPS_BETWEEN_POLLS)
         return stop, bool(any_late)
@@ -109,14 +107,14 @@ class Checkpoints(Checkpoint):
         if trainer.fast_dev_run or trainer.global_step == self._saved_step:
             return
         # In this order, a kill between the two can't leave best.ckpt behind last.ckpt's choice.
-        if module.course.chosen_at != self._saved_choice:
+        if module.schedule.chosen_at != self._saved_choice:
             _write(trainer, self.best_model_path)
         _write(trainer, self.last_model_path)
-        self._saved_step, self._saved_choice = trainer.global_step, module.course.chosen_at
+        self._saved_step, self._saved_choice = trainer.global_step, module.schedule.chosen_at
         self._saved_at = time.monotonic()
 
     def _save_ending(self, trainer: Trainer, module: BaseGAN) -> None:
-        if not module.course.finished:
+        if not module.schedule.finished:
             module.stop_early()
             self._saved_step = self._saved_choice = None  # Calibration has changed the model.
         self._save(trainer, module)

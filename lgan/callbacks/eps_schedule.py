@@ -1,12 +1,10 @@
-"""A falling eps for SinkhornGAN."""
+"""A falling eps for a transport objective."""
 
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 
-from lgan.callbacks.guard import required
 from lgan.errors import InputError
-from lgan.modules import SinkhornGAN
 
 
 class EpsSchedule(Callback):
@@ -25,12 +23,13 @@ class EpsSchedule(Callback):
             )
         self.start, self.factor, self.every, self.floor = start, factor, every, floor
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        required(SinkhornGAN, pl_module, self)
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if getattr(getattr(pl_module, "objective", None), "eps", None) is None:
+            raise InputError("EpsSchedule needs a module whose objective has an eps.")
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        plan, step = pl_module.particle_plan, trainer.global_step
+        plan, step = pl_module.recipe.particles, trainer.global_step
         updates = plan.generator_steps(step) if plan else step
-        pl_module.scheduled_eps = max(
+        pl_module.objective.eps = max(
             self.floor, self.start * self.factor ** (updates // self.every)
         )

@@ -10,7 +10,6 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import WandbLogger
 
-from lgan.callbacks.guard import required
 from lgan.data import DataModule
 from lgan.model import Model
 from lgan.modules import BaseGAN
@@ -33,9 +32,6 @@ class Pictures(Callback):
 
     def __init__(self, directory: str | Path) -> None:
         self.path = Path(directory) / "samples.png"
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        required(BaseGAN, pl_module, self)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._loggers = [logger for logger in trainer.loggers if isinstance(logger, WandbLogger)]

@@ -10,9 +10,9 @@ STEPS_PER_UPDATE = 20
 
 
 class Progress(ProgressBar):
-    """Shows the steps done of those planned, the stage and the last held-out score.
+    """Shows the steps done of those planned, the phase and the last held-out score.
 
-    It draws nothing where the output is no terminal or notebook, so logs stay clean.
+    It begins with the recipe. Outside a terminal or notebook it draws no bar, so logs stay clean.
     """
 
     def __init__(self) -> None:
@@ -26,17 +26,21 @@ class Progress(ProgressBar):
     def disable(self) -> None:
         self._enabled = False
 
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if self._enabled:
+            print(f"Recipe: {pl_module.recipe}", flush=True)
+
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        course, step = pl_module.course, trainer.global_step
-        if not self._enabled or (step % STEPS_PER_UPDATE and not course.finished):
+        schedule, step = pl_module.schedule, trainer.global_step
+        if not self._enabled or (step % STEPS_PER_UPDATE and not schedule.finished):
             return
         if self._bar is None:
-            self._bar = tqdm(initial=step, total=course.planned_steps, unit="step", disable=None)
+            self._bar = tqdm(initial=step, total=schedule.planned_steps, unit="step", disable=None)
         if self._bar.disable:
             return
-        self._bar.total = step if course.finished else course.planned_steps
-        self._bar.set_description(course.stage.name, refresh=False)
-        if (score := trainer.callback_metrics.get(f"val/{course.stage.name}")) is not None:
+        self._bar.total = step if schedule.finished else schedule.planned_steps
+        self._bar.set_description(schedule.phase.name, refresh=False)
+        if (score := trainer.callback_metrics.get(f"val/{schedule.phase.name}")) is not None:
             self._bar.set_postfix_str(f"held-out score {float(score):.4g}", refresh=False)
         self._bar.update(step - self._bar.n)
 

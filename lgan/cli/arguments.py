@@ -20,6 +20,7 @@ SHORT_FORMS = {
     "--labels": "--data.labels",
     "--given": "--data.given",
     "--test_fraction": "--data.test_fraction",
+    **{f"--{name}": f"--model.{name}" for name in ("init", "optimizer", "lr_scheduler")},
     **{f"--{option.name}": f"--data.read.{option.name}" for option in fields(ReadOptions)},
 }
 LIGHTNING_NAMES = {"-c": "--config", "--seed_everything": "--seed"}

@@ -16,6 +16,7 @@ from lgan.cli.lightning import CommandLine
 from lgan.data import DataModule
 from lgan.errors import InputError
 from lgan.metrics.verdicts import verdict
+from lgan.model.files import named_parts
 from lgan.model.storage import read_file
 from lgan.modules import BaseGAN
 from lgan.runs.folder import RunFolder
@@ -109,7 +110,7 @@ def _open(command: str, arguments: Arguments) -> Trained:
     if arguments.asks_for_help:
         CommandLine(command, arguments)
     checkpoint, folder, is_named = _locate(command, arguments)
-    operator = arguments.take("--operator")
+    named = {name: arguments.take(f"--{name}") for name in ("operator", "generator", "latent")}
     for name, _ in arguments.options:
         if name.startswith(("--model.", "--particles", "--seed", "--run_dir", "--wandb")):
             raise InputError(f"{name} is settled by training, so lgan {command} doesn't take it.")
@@ -127,7 +128,7 @@ def _open(command: str, arguments: Arguments) -> Trained:
     arguments.configs.insert(0, _importable(saved, arguments))
     line = CommandLine(command, arguments)
     data, options = line.build("data", "trainer")
-    changes = _operator(operator, saved["model"] if folder and is_named else {}, contents)
+    changes = _own_parts(named, saved["model"] if folder and is_named else {}, contents["lgan"])
     module = resolve_name(line.config.model.class_path).rebuild(contents["lgan"], **changes)
     module.model.eval()
     if record.get("fingerprint") != data.fingerprint():
@@ -142,17 +143,16 @@ def _open(command: str, arguments: Arguments) -> Trained:
     return Trained(module, data, checkpoint, folder, options)
 
 
-def _operator(named: str | None, config: Any, contents: dict[str, Any]) -> dict[str, Any]:
-    """An operator of the user's own: the one that they name, or that their run's config does."""
-    saved = config.get("init_args", {}).get("operator")
-    if (named := named or (saved if isinstance(saved, str) else None)) is None:
-        return {}
-    if "operator" not in contents["lgan"]["origin"]["hyperparameters"]:
-        raise InputError("This is no model of an inverse problem, so it takes no --operator.")
-    try:
-        return {"operator": resolve_name(named)}
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"The operator {named} can't be imported: {error}.") from None
+def _own_parts(named: dict[str, str | None], config: Any, model: dict[str, Any]) -> dict[str, Any]:
+    """The user's own operator and networks: those that they name, or that their config does."""
+    own = {*model["origin"]["recipe"]["parts"]}
+    saved = config.get("init_args", {})
+    own |= {"operator"} if isinstance(saved.get("operator"), str) else set()
+    in_config = {name: saved.get(name) for name in own}
+    return named_parts(
+        model,
+        **{k: yaml.safe_load(text) if text else in_config.get(k) for k, text in named.items()},
+    )
 
 
 def _locate(command: str, arguments: Arguments) -> tuple[Path, RunFolder | None, bool]:

@@ -73,7 +73,7 @@ class CommandLine(LightningCLI):
             parser_kwargs={
                 "prog": f"lgan {command}",
                 "usage": "%(prog)s [PATH] [options]",
-                "description": f"{DESCRIPTIONS[command]} Options for a file: --target, "
+                "description": f"{DESCRIPTIONS[command]} Short forms: --target, "
                 f"{short_forms}. Presets: {', '.join(presets())}.",
                 "dump_header": None,
             },

@@ -9,7 +9,7 @@ from lgan.cli.lightning import CommandLine
 from lgan.errors import InputError
 from lgan.model.storage import read_file
 from lgan.modules import BaseGAN
-from lgan.modules.saving import ADJUSTABLE_PARTICLES
+from lgan.modules.options import ADJUSTABLE_PARTICLES
 from lgan.runs.folder import RunFolder
 
 # The fingerprint guards the data's paths, and the module says which of its options may change.
@@ -54,7 +54,7 @@ def _stays_finished(folder: RunFolder, max_steps: int) -> bool:
     if not folder.last.exists():
         return False
     checkpoint = read_file(folder.last)
-    finished = checkpoint["lgan_training"]["course"]["finished"]
+    finished = checkpoint["lgan_training"]["schedule"]["finished"]
     return finished and max_steps <= checkpoint["global_step"]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+import yaml
 
 from lgan.cli import conditions
 from lgan.encoding import Encoding, ImageEncoding, LabelEncoding
@@ -32,6 +33,9 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument("--out", required=True, metavar="FILE", help=out)
         self.add_argument("--module", metavar="CLASS", help="the subclass that trained the model")
         self.add_argument("--operator", metavar="FUNCTION", help="an inverse problem's, if yours")
+        for name in ("generator", "latent"):
+            own = f"your own {name}, as file.Class or {{class_path: ..., init_args: ...}}"
+            self.add_argument(f"--{name}", type=yaml.safe_load, metavar="CLASS", help=own)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help.")
@@ -113,7 +117,7 @@ def export(arguments: list[str]) -> None:
 
 
 def _load(options: argparse.Namespace) -> Model:
-    return load(options.model, options.module, options.operator)
+    return load(options.model, options.module, options.operator, options.generator, options.latent)
 
 
 def _run_files(model: str) -> list[Any]:

@@ -11,15 +11,10 @@ from lgan.cli.resuming import check_resume
 from lgan.cli.sources import add_source
 from lgan.data import ImageDataModule
 from lgan.errors import InputError
+from lgan.runs.assembly import assemble, default_module, has_particles, module_of
 from lgan.runs.config import code_folders, data_paths, describe
 from lgan.runs.folder import RunFolder
-from lgan.runs.trainers import (
-    choose_particles,
-    contained_lightning,
-    default_module,
-    has_particles,
-    takes_labels,
-)
+from lgan.runs.trainers import contained_lightning
 from lgan.runs.training import Run
 
 
@@ -30,7 +25,8 @@ def fit(words: list[str]) -> None:
     resumed = _add_sources(arguments)
     data = build_data(arguments)
     if not arguments.names_class("model"):
-        default = default_module(data)
+        init = dict(arguments.options).get("--model.init")
+        default = default_module(data) if init is None else type(module_of(init))
         arguments.configs.insert(0, {"model": {"class_path": f"lgan.modules.{default.__name__}"}})
     line = CommandLine("fit", arguments)
     config = line.dump()
@@ -40,12 +36,14 @@ def fit(words: list[str]) -> None:
             "Train from Python, or add what is missing to the config and empty its 'unrecorded'."
         )
     module, particles, options = line.build("model", "particles", "trainer")
-    if isinstance(data, ImageDataModule) and not takes_labels(module):
-        data.labels = config["data"]["init_args"]["labels"] = False
     if resumed:
         check_resume(resumed, line, module)
     asked = (particles or False) if arguments.sets("particles") else None
-    particles = choose_particles(module, options["callbacks"], asked)
+    if asked is False and module.init is not None and "--particles" not in dict(arguments.options):
+        asked = None  # A run's config says null where init brought the latent.
+    particles = assemble(module, data, options["callbacks"], asked, may_drop_labels=True)
+    if isinstance(data, ImageDataModule):
+        config["data"]["init_args"]["labels"] = data.labels
     config["particles"] = describe(particles)
     if has_particles(options["callbacks"]):
         del config["particles"]

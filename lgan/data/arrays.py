@@ -27,8 +27,9 @@ class _ColumnsDataModule(DataModule):
         bounds: Any,
         test_fraction: float,
         seed: int,
+        standardize: bool,
     ) -> None:
-        super().__init__(test_fraction, seed)
+        super().__init__(test_fraction, seed, standardize)
         self.target = target
         self.kinds = kinds
         self.bounds = bounds
@@ -57,6 +58,7 @@ class ArrayDataModule(_ColumnsDataModule):
         bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
         test_fraction: The share of rows that training never sees, up to 5,000 rows.
         seed: Seeds the split.
+        standardize: False keeps an array in its own units, as a sphere or a point set needs.
     """
 
     def __init__(
@@ -68,8 +70,9 @@ class ArrayDataModule(_ColumnsDataModule):
         bounds: Any = None,
         test_fraction: float = 0.1,
         seed: int = 0,
+        standardize: bool = True,
     ) -> None:
-        super().__init__(target, kinds, bounds, test_fraction, seed)
+        super().__init__(target, kinds, bounds, test_fraction, seed, standardize)
         if given is not None and target is not None:
             raise InputError("Pass given or target, not both: target makes the others the given.")
         x = pair_rows(x).x
@@ -95,6 +98,7 @@ class FileDataModule(_ColumnsDataModule):
         read: How to read the file, where the guess is wrong.
         test_fraction: The share of rows that training never sees, up to 5,000 rows.
         seed: Seeds the split.
+        standardize: False keeps an array in its own units, as a sphere or a point set needs.
     """
 
     def __init__(
@@ -106,8 +110,9 @@ class FileDataModule(_ColumnsDataModule):
         read: ReadOptions | None = None,
         test_fraction: float = 0.1,
         seed: int = 0,
+        standardize: bool = True,
     ) -> None:
-        super().__init__(target, kinds, bounds, test_fraction, seed)
+        super().__init__(target, kinds, bounds, test_fraction, seed, standardize)
         self.path = path
         self.read = read
 

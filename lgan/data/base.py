@@ -1,20 +1,22 @@
 """The DataModule that all others extend: split, encode, and serve batches by step."""
 
+import copy
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
-from lgan.data.fitting import fit_condition, fit_values
+from lgan.data.fitting import fit_condition, fit_values, identity_encodings
 from lgan.data.lazy import EncodedRows, LazyArray
 from lgan.data.measured import Measure, MeasuredRows, take_measurements
 from lgan.data.raw import RawRows, pair_rows
 from lgan.data.splitting import Encodings, choose_test_rows, unencodable_rows
-from lgan.encoding import Encoding, ImageEncoding, LabelEncoding
+from lgan.encoding import Encoding, ImageEncoding, LabelEncoding, restore_encoding
 from lgan.errors import InputError
+from lgan.model import Model
 from lgan.randomness import random_stream, stream_seed
 
 STEPS_PER_EPOCH = 100
@@ -36,17 +38,17 @@ class Rows(NamedTuple):
 class DataModule(LightningDataModule):
     """Splits off test rows, encodes the columns, and makes each batch a function of the step.
 
-    A subclass overrides `load_rows`. There is no validation split: the modules hold out part of
-    `train` themselves, and say which rows each step needs by setting `choose_rows`.
+    A subclass overrides `load_rows`. There is no validation split: a module holds out part of
+    `train` itself.
 
     Args:
         test_fraction: The share of rows that training never sees, up to 5,000 rows.
         seed: Seeds the split and every other draw.
+        standardize: False keeps the rows in their own units, with no bounds, as a sphere or a
+            point set needs. The networks and the objective then see them as they are.
     """
 
     fresh = False
-    measured_for_a_module = False
-    """Whether a module called `measure_with`, and not the user. `lgan.fit` undoes that first."""
     found_labels = False
     """Whether the conditions are labels that nobody asked for, and that a model may ignore."""
     x_encoding: Encoding
@@ -58,13 +60,13 @@ class DataModule(LightningDataModule):
     loaded: tuple[RawRows, RawRows]
     """The two raw splits as they were loaded, with no simulated conditions."""
 
-    def __init__(self, test_fraction: float = 0.1, seed: int = 0) -> None:
+    def __init__(self, test_fraction: float = 0.1, seed: int = 0, standardize: bool = True) -> None:
         super().__init__()
         if not 0 <= test_fraction < 1:
             raise InputError(f"test_fraction must be from 0 to below 1, but got {test_fraction}.")
         self.test_fraction = test_fraction
         self.seed = seed
-        self.choose_rows: Callable[[int], Tensor] = self._random_rows
+        self.standardize = standardize
         self._adopted: Encodings | None = None
         self._measure: Measure | None = None
         self._is_set_up = False
@@ -115,7 +117,7 @@ class DataModule(LightningDataModule):
         before = self._measure, self._adopted
         if measure is None and self.measured:
             self._adopted = None
-        self._measure, self.measured_for_a_module = measure, False
+        self._measure = measure
         if self._is_set_up:
             try:
                 self._encode_splits()
@@ -129,6 +131,29 @@ class DataModule(LightningDataModule):
         self._adopted = x, y
         if self._is_set_up:
             self._encode_splits()
+
+    def view(self, encodings: Encodings | None, measure: Measure | None = None) -> Self:
+        """These rows as a model sees them: a copy with its encodings, measured by its operator.
+
+        Measurements that the user brings, in pairs with their images, are used as they are.
+        """
+        self.setup()
+        measure = None if self.has_own_conditions or measure == self._measure else measure
+        own = [e and e.describe() for e in (self.x_encoding, self.y_encoding)]
+        if encodings is not None and own == [e and e.describe() for e in encodings]:
+            encodings = None
+        if encodings is None and measure is None:
+            return self
+        view = copy.copy(self)
+        if encodings is not None:  # Copies stay on the CPU with the rows, wherever the model goes.
+            x, y = encodings
+            view._adopted = restore_encoding(x.describe()), y and restore_encoding(y.describe())
+        view._measure = measure or self._measure
+        view._encode_splits()
+        return view
+
+    def seen_by(self, model: Model) -> Self:
+        return self.view((model.x_encoding, model.y_encoding), model.measure)
 
     def setup(self, stage: str | None = None) -> None:
         """Load, split and encode the rows. It needs no trainer, and later calls do nothing."""
@@ -145,7 +170,7 @@ class DataModule(LightningDataModule):
             if self.measured or isinstance(rows.x, LazyArray):
                 raise
             # That error counted rows within a split. On all rows, it gives the user's numbers.
-            self.x_encoding, self.y_encoding = self._adopted or self.fit_encodings(rows)
+            self.x_encoding, self.y_encoding = self._adopted or self._fit(rows)
             self.encode(rows, 0, "check")
             raise
         self._is_set_up = True
@@ -166,9 +191,9 @@ class DataModule(LightningDataModule):
         self.setup()
         return self.loaded[0].digest()
 
-    def batch(self, step: int) -> Rows:
-        """The global batch of a step. Every rank gets all of it, and the module slices."""
-        index = self.choose_rows(step)
+    def batch(self, step: int, index: Tensor | None = None) -> Rows:
+        """The training rows at `index`, or 256 random ones, as this step sees them."""
+        index = self._random_rows(step) if index is None else index
         if not (self.measured or self.augments) or not index.numel():
             x, y, _ = self.train
             return Rows(x[index], None if y is None else y[index], index)
@@ -186,7 +211,14 @@ class DataModule(LightningDataModule):
         return self.loaded[0].take(index)
 
     def train_dataloader(self) -> "Batches":
-        return Batches(self._current_batch, STEPS_PER_EPOCH)
+        return Batches(self, self._current_batch, STEPS_PER_EPOCH)
+
+    def val_dataloader(self) -> "Batches":
+        """It is empty, until a module puts in the rows that it has held out."""
+        return Batches(self, None, 1)
+
+    def predict_dataloader(self) -> "Batches":
+        return self.test_dataloader()
 
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
         if device.type == "cpu":  # Rows are made there, and Lightning's search for tensors is slow.
@@ -198,7 +230,7 @@ class DataModule(LightningDataModule):
             raise InputError(
                 "No rows were held out for testing. Give more rows, or raise test_fraction."
             )
-        return Batches(self._test_batch, 1)
+        return Batches(self, self._test_batch, 1)
 
     def encode(self, rows: RawRows, step: int, stream: str) -> Rows:
         """Encode raw rows. Encodings may jitter discrete values, so each use has its own seed."""
@@ -212,6 +244,15 @@ class DataModule(LightningDataModule):
         y = None if self.y_encoding is None else _encode(self.y_encoding, rows.y, y_seed, lazy)
         return Rows(x, y, torch.arange(len(x)))
 
+    def _fit(self, rows: RawRows) -> Encodings:
+        if self.standardize:
+            return self.fit_encodings(rows)
+        if getattr(self, "bounds", None) is not None or getattr(self, "kinds", None):
+            raise InputError(
+                "standardize=False leaves the rows as they are: drop bounds and kinds."
+            )
+        return identity_encodings(rows)
+
     def _split(self, rows: RawRows) -> Encodings:
         """Set the raw splits, and return the encodings of the training rows.
 
@@ -219,12 +260,12 @@ class DataModule(LightningDataModule):
         """
         if (own := self.load_test_rows()) is not None:
             self.loaded = rows, pair_rows(*own)
-            return self.fit_encodings(rows)
+            return self._fit(rows)
         is_test = choose_test_rows(len(rows.x), self.test_fraction, self.seed)
         while True:
             train, test = (~is_test).nonzero()[:, 0], is_test.nonzero()[:, 0]
             self.loaded = rows.subset(train), rows.subset(test)
-            encodings = self.fit_encodings(self.loaded[0])
+            encodings = self._fit(self.loaded[0])
             # The only rows of a rare category have to train, or the model couldn't know it.
             if not (stranded := unencodable_rows(rows, test, encodings)):
                 return encodings
@@ -286,17 +327,23 @@ class Batches:
 
     It is no torch DataLoader, so Lightning adds no distributed sampler and no collation. It has a
     length, so Lightning doesn't prefetch, and each batch sees the step that will use it.
+
+    Attributes:
+        data: Where the rows come from.
+        make_batch: A module gives the loader its own, as Lightning gives a DataLoader a
+            distributed sampler. With none, there are no batches.
     """
 
-    def __init__(self, make_batch: Callable[[], Rows], length: int) -> None:
-        self._make_batch = make_batch
-        self._length = length
+    def __init__(
+        self, data: DataModule, make_batch: Callable[[], Rows] | None, length: int
+    ) -> None:
+        self.data, self.make_batch, self._length = data, make_batch, length
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[Rows]:
-        return (self._make_batch() for _ in range(self._length))
+        return (self.make_batch() for _ in range(self._length) if self.make_batch)
 
     def state_dict(self) -> dict[str, Any]:
         """Empty, as the step is all the state. It tells Lightning that resuming is exact."""

@@ -65,6 +65,7 @@ class ImageDataModule(DataModule):
         test_fraction: The share of images that training never sees, up to 5,000. A folder's own
             test/ or val/ takes its place.
         seed: Seeds the split and a Dataset's augmentation.
+        standardize: False keeps the pixels in their own units, with no bounds.
     """
 
     def __init__(
@@ -77,8 +78,9 @@ class ImageDataModule(DataModule):
         bounds: Any = None,
         test_fraction: float = 0.1,
         seed: int = 0,
+        standardize: bool = True,
     ) -> None:
-        super().__init__(test_fraction, seed)
+        super().__init__(test_fraction, seed, standardize)
         if not isinstance(labels, bool):
             raise InputError("labels is true or false. Pass labels of your own as given.")
         self.images, self.given, self.size = images, given, checked_size(size)

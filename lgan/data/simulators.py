@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lgan.data.base import Batches, DataModule, Rows
+from lgan.data.base import DataModule, Rows
 from lgan.data.raw import RawRows, pair_rows
 from lgan.data.sbibm import SBIBM_BOUNDS, SBIBM_TASKS
 from lgan.data.seeding import seeded_globals
@@ -35,6 +35,7 @@ class SimulatorDataModule(DataModule):
         bounds: The (low, high) that x never leaves, or such a pair for each column that has one.
         test_fraction: The share of `simulations` that training never sees.
         seed: Seeds the simulator and the split.
+        standardize: False keeps x and y in their own units, as a sphere or a point set needs.
     """
 
     def __init__(
@@ -46,8 +47,9 @@ class SimulatorDataModule(DataModule):
         bounds: Any = None,
         test_fraction: float = 0.1,
         seed: int = 0,
+        standardize: bool = True,
     ) -> None:
-        super().__init__(test_fraction, seed)
+        super().__init__(test_fraction, seed, standardize)
         if not callable(simulator):
             raise InputError(f"simulator must be a function, but got {simulator!r}.")
         if not (prior is None or callable(prior)):
@@ -72,26 +74,14 @@ class SimulatorDataModule(DataModule):
     def summary(self) -> list[str]:
         return super().summary() + ["Every step trains on new simulations"] * self.fresh
 
-    def batch(self, step: int) -> Rows:
-        """With `fresh`, new rows: `choose_rows` then gives only their shape and their `index`."""
+    def batch(self, step: int, index: Tensor | None = None) -> Rows:
+        """With `fresh`, new rows: `index` then gives only their shape."""
         if not self.fresh:
-            return super().batch(step)
-        index = self.choose_rows(step)
+            return super().batch(step, index)
+        index = self._random_rows(step) if index is None else index
         x, y, _ = self.encode(self.simulate(index.numel(), step, "fresh"), step, "fresh")
         assert y is not None
         return Rows(x.unflatten(0, index.shape), y.unflatten(0, index.shape), index)
-
-    def train_dataloader(self) -> Batches:
-        # Every rank simulates for itself, so one that draws other numbers would train a model in
-        # other units, and nothing later would notice.
-        if self.trainer is not None and self.trainer.world_size > 1:
-            strategy, fingerprint = self.trainer.strategy, self.fingerprint()
-            if not strategy.reduce_boolean_decision(strategy.broadcast(fingerprint) == fingerprint):
-                raise InputError(
-                    "The simulator gave different rows on different processes. Make it draw from "
-                    "the global generators of NumPy, torch or random, which lgan seeds."
-                )
-        return super().train_dataloader()
 
     def simulate(self, n: int, step: int, stream: str) -> RawRows:
         """`n` checked pairs, which depend on the seed, `step` and `stream` alone."""

@@ -1,4 +1,6 @@
-"""Which rows are held out for testing."""
+"""Which rows are held out, for testing and for validation."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +15,35 @@ Encodings = tuple[Encoding, Encoding | None]
 
 MAX_TEST_ROWS = 5_000
 MIN_TRAIN_ROWS = 10
+
+
+class Split(NamedTuple):
+    """Training rows in a random order. Fold f is the f-th run of `held_out` of them."""
+
+    order: Tensor
+    held_out: int
+
+    @property
+    def held(self) -> Tensor:
+        return self.order[: self.held_out]
+
+    @property
+    def rest(self) -> Tensor:
+        return self.order[self.held_out :]
+
+    def folds(self, count: int) -> Tensor:
+        return self.order[: count * self.held_out].view(count, self.held_out)
+
+    def fold_of(self, rows: Tensor, count: int) -> Tensor:
+        """The fold that holds each row out, or 0 for a row that is in none."""
+        inside = rows[:, None, None] == self.folds(count)[1:].to(rows.device)
+        return (inside.any(2) * torch.arange(1, count, device=rows.device)).sum(1)
+
+    def draw(self, size: int, random: torch.Generator, folds: int = 1, members: int = 1) -> Tensor:
+        """`size` rows for each member of an ensemble in turn, from outside that member's fold."""
+        places = torch.randint(len(self.order) - self.held_out, (size, members), generator=random)
+        starts = torch.arange(members) // (members // folds) * self.held_out
+        return self.order[places + self.held_out * (places >= starts)].flatten()
 
 
 def choose_test_rows(total: int, fraction: float, seed: int) -> Tensor:

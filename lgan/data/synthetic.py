@@ -1,7 +1,5 @@
 """DataModules over the synthetic distributions."""
 
-import math
-
 from torch import Tensor
 
 from lgan.data.base import DataModule
@@ -14,10 +12,7 @@ from lgan.data.distributions import (
     SwissRoll,
 )
 from lgan.data.layouts import Layout, mode_centres, unequal_masses
-from lgan.data.raw import RawRows
-from lgan.data.splitting import MAX_TEST_ROWS, Encodings
-from lgan.encoding import ArrayEncoding
-from lgan.encoding.spec import Edge, NumberSpec
+from lgan.data.splitting import MAX_TEST_ROWS
 from lgan.errors import InputError
 
 MIN_TEST_ROWS = 1_000
@@ -32,12 +27,11 @@ class DistributionDataModule(DataModule):
     def __init__(
         self, distribution: Distribution, size: int = 1000, standardize: bool = True, seed: int = 0
     ) -> None:
-        super().__init__(seed=seed)
+        super().__init__(seed=seed, standardize=standardize)
         if size < 2:
             raise InputError(f"size must be at least 2, but got {size}.")
         self.distribution = distribution
         self.size = size
-        self.standardize = standardize
 
     def load_rows(self) -> tuple[Tensor, None]:
         return self.distribution.sample(self.size, self.seed), None
@@ -45,9 +39,6 @@ class DistributionDataModule(DataModule):
     def load_test_rows(self) -> tuple[Tensor, None]:
         rows = min(max(self.size, MIN_TEST_ROWS), MAX_TEST_ROWS)
         return self.distribution.reference(rows, self.seed), None
-
-    def fit_encodings(self, rows: RawRows) -> Encodings:
-        return super().fit_encodings(rows) if self.standardize else (_identity(rows.x), None)
 
 
 class SpiralDataModule(DistributionDataModule):
@@ -138,11 +129,3 @@ class MixtureDataModule(DistributionDataModule):
             masses = unequal_masses(len(centres), smallest_mass, seed)
         mixture = GaussianMixture(centres, spread, spread_is, masses, noise, ambient_dim, seed)
         super().__init__(mixture, size, standardize, seed)
-
-
-def _identity(points: Tensor) -> ArrayEncoding:
-    specs = [
-        NumberSpec(Edge(low, -math.inf, -math.inf), Edge(high, math.inf, math.inf), 0.0, 1.0)
-        for low, high in zip(points.amin(dim=0).tolist(), points.amax(dim=0).tolist(), strict=True)
-    ]
-    return ArrayEncoding(specs, (points.shape[1],), "float32", is_tensor=True, given=False)

@@ -1,4 +1,4 @@
-"""matplotlib Figures of a trained model. Each takes the model and its set-up DataModule.
+"""matplotlib Figures of a trained model. Each takes the model and its DataModule.
 
 None uses pyplot or a display. PNG files use matplotlib's font, which lacks some scripts, such as
 Chinese. The report leaves text to the browser.

@@ -11,6 +11,7 @@ from torch import Tensor
 from lgan.data import DataModule
 from lgan.errors import InputError
 from lgan.figures.style import BASELINE, GENERATED, INK, REAL, grid, legend
+from lgan.figures.viewing import on_model_view
 from lgan.metrics.calibration import rank_positions
 from lgan.metrics.held_out import QUICK_SHARE, field_of, is_generator
 from lgan.metrics.inputs import as_clouds, some_rows
@@ -22,6 +23,7 @@ BINS = 10
 COLOURS = {"baseline": BASELINE, "model": GENERATED}
 
 
+@on_model_view
 def calibration(
     model: Model, data: DataModule, seed: int = 0, baseline: Model | None = None
 ) -> Figure | None:
@@ -101,6 +103,7 @@ def _ideal_diagonal(axes: Axes, title: str, x_label: str, y_label: str) -> None:
     axes.set(title=title, xlabel=x_label, ylabel=y_label, xlim=(0, 1), ylim=(0, 1))
 
 
+@on_model_view
 def copying(model: Model, data: DataModule, seed: int = 0) -> Figure:
     """How near samples and held-out rows lie to the training rows. Copies lie nearer.
 

@@ -12,6 +12,7 @@ from lgan.data import DataModule
 from lgan.encoding.column import Column
 from lgan.figures.panels import dots, frame, marginal, mosaic, positions, suits_mosaic
 from lgan.figures.style import GENERATED, REAL, grid, legend
+from lgan.figures.viewing import on_model_view
 from lgan.latents.embedding import principal_embedding
 from lgan.metrics.held_out import makes_images
 from lgan.metrics.inputs import some_rows, subsample
@@ -112,6 +113,7 @@ def draw_marginals(panels: list[Any], clouds: Clouds) -> None:
             legend(axes)
 
 
+@on_model_view
 def marginals(model: Model, data: DataModule, seed: int = 0) -> Figure:
     """Each column's real and generated shares. Of many columns, the 24 that fit worst.
 
@@ -126,6 +128,7 @@ def marginals(model: Model, data: DataModule, seed: int = 0) -> Figure:
     return figure
 
 
+@on_model_view
 def pairs(model: Model, data: DataModule, seed: int = 0) -> Figure | None:
     """Real and generated rows for the 12 most correlated pairs of columns. None for one column."""
     clouds = draw_clouds(model, data, seed, least=0)

@@ -12,6 +12,7 @@ from lgan.data import DataModule
 from lgan.errors import InputError
 from lgan.figures.style import grid, plain
 from lgan.figures.tiles import HEAT, Tiles, channel_note, draw_sheet, heat, planes, tile_size
+from lgan.figures.viewing import on_model_view
 from lgan.metrics.features import thumbnails
 from lgan.metrics.held_out import ImageField, classes_of, is_image_posterior, makes_images
 from lgan.metrics.inputs import some_rows
@@ -26,6 +27,7 @@ CASES, DRAWS, SHOWN_DRAWS = 6, 16, 4
 GRID_INCHES, POSTERIOR_INCHES = 3.9, 10.0
 
 
+@on_model_view
 def image_grid(model: Model, data: DataModule, seed: int = 0, nearest: bool = True) -> Figure:
     """Real images beside samples, with a row for each of the 10 commonest classes, if any.
 
@@ -75,6 +77,7 @@ def image_grid(model: Model, data: DataModule, seed: int = 0, nearest: bool = Tr
     return figure
 
 
+@on_model_view
 def image_posterior(model: Model, data: DataModule, seed: int = 0) -> Figure:
     """A row for each of 2 to 6 held-out cases, drawn as in `image_grid`.
 

@@ -9,6 +9,7 @@ from lgan.data import DataModule
 from lgan.encoding.column import Column
 from lgan.figures.panels import dots, frame
 from lgan.figures.style import INK, grid, legend
+from lgan.figures.viewing import on_model_view
 from lgan.latents import ConditionalParticles, FixedLatent, Particles
 from lgan.latents.embedding import principal_embedding
 from lgan.metrics.held_out import makes_images
@@ -34,7 +35,7 @@ def draw_latent(axes: Any, model: Model, data: DataModule, seed: int = 0) -> Non
     groups = 1 if y is None else len(y)
     count = max(FEWEST_DRAWS, min(DRAWS, MOST_VALUES // prior.dim))
     draws = prior.draw(groups, count // groups, random_stream(seed, 0, "pictured latent"))
-    z = prior(draws, y)[..., : prior.dim].float().cpu()
+    z = prior(draws, model.features(y))[..., : prior.dim].float().cpu()
     particles = prior.positions.float().cpu() if isinstance(prior, Particles) else z[0, :0]
     name = "z"
     if prior.dim > dim:
@@ -69,6 +70,7 @@ def has_telling_latent(model: Model) -> bool:
     return not (makes_images(model) and isinstance(model.latent, FixedLatent))
 
 
+@on_model_view
 def latent(model: Model, data: DataModule, seed: int = 0) -> Figure:
     """The latent and its particles. One that depends on the condition is shown for three."""
     figure, (axes,) = grid(1, size=(5.0, 4.2), solid=model.latent.dim == 3)

@@ -9,6 +9,7 @@ from lgan.figures.images import image_grid, image_posterior
 from lgan.figures.latents import draw_latent
 from lgan.figures.panels import suits_mosaic
 from lgan.figures.style import grid
+from lgan.figures.viewing import on_model_view
 from lgan.metrics.held_out import is_generator, makes_images
 from lgan.model import Model
 from lgan.model.columns import decoded_columns
@@ -24,6 +25,7 @@ def is_solid(model: Model) -> bool:
     return [column.kind for column in decoded_columns(model.x_encoding)] == ["number"] * 3
 
 
+@on_model_view
 def samples(model: Model, data: DataModule, seed: int = 0) -> Figure:
     """The data beside samples: as they are up to 3-D, as images, or else on principal axes.
 
@@ -32,6 +34,7 @@ def samples(model: Model, data: DataModule, seed: int = 0) -> Figure:
     return _summary(model, data, seed, whole=False)
 
 
+@on_model_view
 def overview(model: Model, data: DataModule, seed: int = 0) -> Figure:
     """Data and samples, or a conditional model's predictions, and then the latent.
 
@@ -40,6 +43,7 @@ def overview(model: Model, data: DataModule, seed: int = 0) -> Figure:
     return _summary(model, data, seed, whole=True)
 
 
+@on_model_view
 def predictions(model: Model, data: DataModule, seed: int = 0) -> Figure:
     """Bands along a single condition, or else intervals against held-out truth, for 12 targets.
 

@@ -1,11 +1,14 @@
 """A latent is a differentiable function of plain random numbers, which are drawn apart from it."""
 
+import inspect
 import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from lgan.errors import InputError
 
 # Steps of a Kronecker sequence, whose every run of points is spread evenly over the unit cube.
 EVEN_STEPS = (0.6180339887498949, 0.4142135623730951, 0.7320508075688772)
@@ -19,6 +22,9 @@ class Draws(NamedTuple):
 
     def to(self, like: Tensor) -> "Draws":
         return Draws(self.uniforms.to(like), self.normals.to(like))
+
+    def take(self, rows: Tensor) -> "Draws":
+        return Draws(self.uniforms[rows], self.normals[rows])
 
 
 def pick(weights: Tensor, uniforms: Tensor) -> Tensor:
@@ -74,6 +80,13 @@ class Latent(nn.Module):
         draws.normals.numpy()[:, 0, :even] = quantiles.T * math.sqrt(2)
         return draws.to(self.temperature)
 
+    def forward(self, draws: Draws, y: Tensor | None = None) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must override forward.")
+
+    def assigned(self, draws: Draws, y: Tensor | None, assignments: Tensor) -> Tensor:
+        """As `forward`, from the part of the latent that each row is assigned to."""
+        return self(draws, y)
+
     def confine(self) -> None:
         """Called after each update, to bring the parameters back inside their set."""
 
@@ -90,3 +103,24 @@ class FixedLatent(Latent):
     def forward(self, draws: Draws, y: Tensor | None = None) -> Tensor:
         z = draws.normals if self.kind == "gaussian" else torch.erf(draws.normals / math.sqrt(2))
         return z * self.temperature + self.mean
+
+
+class NetworkLatent(Latent):
+    """z = network(noise), or network(noise, y) if it takes y, for standard normal noise."""
+
+    def __init__(self, network: nn.Module, dim: int) -> None:
+        super().__init__(dim)
+        self.network = network
+        self._takes_y = len(inspect.signature(network.forward).parameters) > 1
+
+    def forward(self, draws: Draws, y: Tensor | None = None) -> Tensor:
+        noise = (draws.normals * self.temperature).flatten(0, 1)
+        count = draws.normals.shape[1]
+        given = (y.repeat_interleave(count, 0),) if y is not None and self._takes_y else ()
+        z = self.network(noise, *given)
+        if z.shape != noise.shape:
+            raise InputError(
+                f"The latent must map noise (rows, {self.dim}) to z of that shape, but gave "
+                f"{tuple(z.shape)}. Set latent_dim to the size of z."
+            )
+        return z.view_as(draws.normals)

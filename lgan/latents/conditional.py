@@ -85,7 +85,7 @@ class Components(NamedTuple):
 
 
 class ConditionalParticles(Latent):
-    """An ensemble of networks, each of which gives `count` particles for a condition.
+    """An ensemble of mixture density networks. Each gives `count` particles for a condition.
 
     There are `repeats` members for each of `folds` held-out folds. Every held-out row thus has a
     small ensemble that never saw it, on which the spread is calibrated.
@@ -126,8 +126,12 @@ class ConditionalParticles(Latent):
         """Components (members, ...) as (repeats, folds, ...)."""
         return Components(*(p.unflatten(0, (self.folds, -1)).transpose(0, 1) for p in components))
 
-    def forward(self, draws: Draws, y: Tensor, fold: Tensor | None = None) -> Tensor:
+    def assigned(self, draws: Draws, y: Tensor | None, assignments: Tensor) -> Tensor:
+        return self(draws, y, assignments)
+
+    def forward(self, draws: Draws, y: Tensor | None = None, fold: Tensor | None = None) -> Tensor:
         """Draw from the whole ensemble, or for each row from the members of its `fold`."""
+        assert y is not None
         components = self.components(y.flatten(1).expand(self.members, -1, -1))
         pull, factors = self.calibration[0], self.calibration[4:].exp()
         if fold is None:

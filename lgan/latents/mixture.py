@@ -24,7 +24,7 @@ PASS_BUDGET = 4e9
 CHUNK_ENTRIES = 2**19
 VARIANCE_FLOOR = 1e-6
 # Weights, in rows, that the pooled covariance can get in each particle's own.
-POOLING = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
+SHRINKAGE = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
 
 
 class Mixture(NamedTuple):
@@ -75,7 +75,7 @@ def responsibilities(log_joint: Tensor) -> Tensor:
     return shares.div_(shares.sum(1, keepdim=True))
 
 
-def _from_moments(sums: Tensor, dim: int, pooling: float) -> Mixture:
+def _from_moments(sums: Tensor, dim: int, shrinkage: float) -> Mixture:
     """The mixture whose particles have these sums of monomials."""
     sums = sums[sums[:, 0] > 0.5]
     counts = sums[:, 0]
@@ -85,13 +85,13 @@ def _from_moments(sums: Tensor, dim: int, pooling: float) -> Mixture:
     means = moments[:, 0, 1:]
     own = moments[:, 1:, 1:] - means[:, :, None] * means[:, None]
     own.diagonal(dim1=1, dim2=2).add_(VARIANCE_FLOOR)
-    # Pooling borrows a shape, never a size, so narrow particles stay narrow beside wide ones.
+    # Shrinkage borrows a shape, never a size, so narrow particles stay narrow beside wide ones.
     weights, sizes = counts / counts.sum(), own.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
     shape = (weights[:, None, None] * own / sizes).sum(0)
-    shape = torch.lerp(shape, shape.diag().diag(), min(1.0, pooling / float(counts.sum())))
+    shape = torch.lerp(shape, shape.diag().diag(), min(1.0, shrinkage / float(counts.sum())))
     sparse = (counts < FEWEST_ROWS - 0.5)[:, None, None]
     sizes = torch.where(sparse, torch.maximum(sizes, (weights * sizes.flatten()).sum()), sizes)
-    share = torch.where(sparse, 1.0, (pooling / (pooling + counts))[:, None, None])
+    share = torch.where(sparse, 1.0, (shrinkage / (shrinkage + counts))[:, None, None])
     return Mixture(weights, means, torch.lerp(own, sizes * shape, share))
 
 
@@ -123,11 +123,11 @@ def _k_means_moments(points: Tensor, centres: Tensor) -> Tensor:
     return sums.T
 
 
-def _improved(mixture: Mixture, points: Tensor, pooling: float) -> Mixture:
+def _improved(mixture: Mixture, points: Tensor, shrinkage: float) -> Mixture:
     """One round of expectation-maximisation."""
     for _ in range(STEPS_PER_ROUND):
         parts = (terms @ responsibilities(joint) for terms, joint in mixture.log_joints(points))
-        mixture = _from_moments(sum(parts, next(parts)).T, points.shape[1], pooling)
+        mixture = _from_moments(sum(parts, next(parts)).T, points.shape[1], shrinkage)
     return mixture
 
 
@@ -135,7 +135,7 @@ class _Trial(NamedTuple):
     """How to fit a mixture, and the held-out log-likelihoods that doing so gave."""
 
     size: int
-    pooling: float
+    shrinkage: float
     rounds: int
     scores: Tensor
 
@@ -151,25 +151,25 @@ class _Fold(NamedTuple):
 
 
 def _try_size(folds: list[_Fold], size: int) -> _Trial:
-    """Choose the pooling, and then the number of rounds, for mixtures of this size."""
+    """Choose the shrinkage, and then the number of rounds, for mixtures of this size."""
 
-    def judged(mixtures: list[Mixture], pooling: float, rounds: int) -> _Trial:
+    def judged(mixtures: list[Mixture], shrinkage: float, rounds: int) -> _Trial:
         pairs = zip(mixtures, folds, strict=True)
         scores = torch.cat([mixture.log_likelihoods(fold.held_out) for mixture, fold in pairs])
         # The worst are compressed, so that a few rows with rare values can't choose the model.
         knee = scores.quantile(0.25)
         tempered = scores.clamp(min=knee) - 2 * ((knee - scores).relu() / 2).log1p()
-        return _Trial(size, pooling, rounds, tempered)
+        return _Trial(size, shrinkage, rounds, tempered)
 
     moments = [_k_means_moments(fold.train, fold.seeds[:size]) for fold in folds]
     dim = folds[0].train.shape[1]
-    starts = {p: [_from_moments(sums, dim, p) for sums in moments] for p in POOLING}
-    best = max((judged(starts[p], p, 0) for p in POOLING), key=lambda trial: trial.score)
-    mixtures = starts[best.pooling]
+    starts = {p: [_from_moments(sums, dim, p) for sums in moments] for p in SHRINKAGE}
+    best = max((judged(starts[p], p, 0) for p in SHRINKAGE), key=lambda trial: trial.score)
+    mixtures = starts[best.shrinkage]
     for rounds in range(1, ROUNDS + 1):
         pairs = zip(mixtures, folds, strict=True)
-        mixtures = [_improved(mixture, fold.train, best.pooling) for mixture, fold in pairs]
-        trial = judged(mixtures, best.pooling, rounds)
+        mixtures = [_improved(mixture, fold.train, best.shrinkage) for mixture, fold in pairs]
+        trial = judged(mixtures, best.shrinkage, rounds)
         if trial.score < best.score + 2e-3:
             break
         best = trial
@@ -202,18 +202,18 @@ def fit_mixture(
     count: int | None,
     generator: torch.Generator,
     finest: bool = False,
-    thrift: float = 1.0,
+    row_factor: float = 1.0,
 ) -> Mixture:
     """A mixture of `count` particles, less any that get no row.
 
     By default the data decides. `finest` takes as many as the rows can support, for particles that
-    won't have the mixture's widths. `thrift` multiplies the rows that each needs, past a few.
+    won't have the mixture's widths. `row_factor` multiplies the rows that each needs, past a few.
     """
     points = points[torch.randperm(len(points), generator=generator)[:FITTING_ROWS]].double()
     rows, dim = points.shape
     affordable = PASS_BUDGET / (rows * math.comb(dim + 2, 2))
     supported = max(
-        rows / thrift / (ROWS_PER_PARTICLE + ROWS_PER_DIMENSION * dim),
+        rows / row_factor / (ROWS_PER_PARTICLE + ROWS_PER_DIMENSION * dim),
         min(rows / (5 * dim), FEW_PARTICLES),
     )
     most = max(1, int(min(supported, MOST_PARTICLES, affordable)))
@@ -222,9 +222,9 @@ def fit_mixture(
     )
     trial = _choose(points, sizes, generator)
     moments = _k_means_moments(points, _spread_out(points, trial.size, generator))
-    mixture = _from_moments(moments, dim, trial.pooling)
+    mixture = _from_moments(moments, dim, trial.shrinkage)
     for _ in range(trial.rounds):
-        mixture = _improved(mixture, points, trial.pooling)
+        mixture = _improved(mixture, points, trial.shrinkage)
     noise = torch.randn(*mixture.means.shape, 1, generator=generator, dtype=points.dtype)
     blur = (torch.linalg.cholesky(mixture.covariances) @ noise)[..., 0]
     sparse = mixture.weights * rows < FEWEST_ROWS - 0.5

@@ -60,8 +60,20 @@ class Particles(Latent):
     def positions(self) -> Tensor:
         return self.coordinates * self.units
 
-    def around(self, chosen: Tensor, normals: Tensor) -> Tensor:
-        """Draws (len(chosen), count, output_dim) around the chosen particles."""
+    def as_mixture(self) -> Mixture:
+        """The law of z. With one fixed noise, each particle has the width of its rows instead."""
+        factors = (
+            self.axes * self.log_scales.exp()[..., None]
+            if self.noise is None
+            else self.units[..., None] * torch.eye(self.dim).to(self.units)
+        )
+        parts = self.weights, self.positions, factors.double().mT @ factors.double()
+        return Mixture(*(part.detach().cpu().double() for part in parts))
+
+    def assigned(self, draws: Draws, y: Tensor | None, assignments: Tensor) -> Tensor:
+        return self._around(assignments, draws.normals)
+
+    def _around(self, chosen: Tensor, normals: Tensor) -> Tensor:
         if self.noise is not None:
             return self._placed(chosen, normals * self.noise)
         # index_select's gradient adds in a fixed order on the CPU. That of indexing does not.
@@ -83,7 +95,7 @@ class Particles(Latent):
             or torch.compiler.is_exporting()
             or len(chosen) * self.dim**2 <= GATHERED_ENTRIES * self.count
         ):
-            z = self.around(chosen, normals[:, None])
+            z = self._around(chosen, normals[:, None])
         else:
             order = chosen.argsort(stable=True)
             groups = normals[order].split(chosen.bincount(minlength=self.count).tolist())

@@ -1,5 +1,4 @@
 """The classifier two-sample test: how well boosted trees tell samples from real rows."""
-# mypy: disable-error-code="import-untyped"
 
 import numpy as np
 import torch

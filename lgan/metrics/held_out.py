@@ -34,7 +34,7 @@ IMAGE_DRAWS, MOST_IMAGE_CASES = 32, 250
 def evaluate_model(
     model: Model, data: "DataModule", seed: int = 0, features: Features | None = None
 ) -> dict[str, float]:
-    """The metrics that suit the model, on data that is set up with the model's encodings.
+    """The metrics that suit the model, on the data's test rows.
 
     A model with no condition is judged on independent draws, in encoded units, where all columns
     count alike: see `evaluate_samples` and `evaluate_images`. So is a model of images with classes.
@@ -48,6 +48,7 @@ def evaluate_model(
     aren't missing, and `missing` and `missing_real` give the shares. Images get
     `evaluate_image_posterior`, with 32 draws for up to 250 cases, or 50 million values drawn.
     """
+    data = data.seen_by(model)
     unconditional.require_held_out(data.test.x)
     field = field_of(model, data, seed)
     return field.score_samples(features) if is_generator(model, data) else field.score_predictions()

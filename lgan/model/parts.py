@@ -13,6 +13,7 @@ PARTS: dict[str, Any] = {
         latents.ConditionalParticles,
         *(nets.MLPGenerator, nets.ConditionalGenerator, nets.UNetGenerator),
         *(nets.ImageEncoder, nets.LabelEncoder, nets.SetEncoder, nets.VectorEncoder),
+        nets.Standardizer,
     )
 }
 

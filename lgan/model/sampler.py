@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral, Number
 from os import PathLike
 from typing import Any
@@ -13,15 +14,15 @@ from torch import Tensor, nn
 from lgan.encoding import Encoding, TableEncoding
 from lgan.errors import ExtrapolationWarning, InputError
 from lgan.latents import ConditionalParticles, Draws, Latent
-from lgan.memory import keep_freed_memory
 from lgan.model.blocks import checked_levels, gather, predicted_arrays, slice_size, whole_rows
 from lgan.model.parts import describe_part
 from lgan.model.storage import FORMAT, write_file
 from lgan.nets import apply_to_draws, is_image
 from lgan.nets.blocks import resized
-from lgan.nets.shortcuts import shortcuts
+from lgan.nets.rows import full_precision
 from lgan.operators import InverseProblem
 from lgan.randomness import random_stream
+from lgan.ranks import Ranks
 
 # Samples are drawn in blocks of about this many values.
 BLOCK_VALUES = 2**18
@@ -29,6 +30,24 @@ BLOCK_VALUES = 2**18
 FEWEST_IN_BLOCK = 8
 # An ensemble's outputs for one condition take as much memory as this many samples.
 ENSEMBLE_COST = 64
+
+
+@dataclass(frozen=True)
+class BatchContext:
+    """How `rsample` draws for the batch that is in training.
+
+    Attributes:
+        random: It is the same on every rank. None is torch's global generator.
+        stratified: Whether unconditional draws are stratified.
+        assignments: The particle, or the ensemble's fold, of row i is entry i modulo their number.
+        frozen_latent: Whether the latent and the condition's features get no gradient.
+    """
+
+    random: torch.Generator | None = None
+    ranks: Ranks = field(default_factory=Ranks)
+    stratified: bool = False
+    assignments: Tensor | None = None
+    frozen_latent: bool = False
 
 
 class Model(nn.Module):
@@ -40,7 +59,7 @@ class Model(nn.Module):
         condition_encoder: Maps an encoded y to those features.
         x_encoding, y_encoding: Between the user's values and the unit-scale ones of the networks.
         measure: For an inverse problem, simulates the conditions of images in the user's units.
-        origin: What trained the model: the module's class name and hyperparameters.
+        origin: What trained the model: the module's class name, hyperparameters and recipe.
     """
 
     def __init__(
@@ -58,16 +77,22 @@ class Model(nn.Module):
         self.latent, self.generator, self.condition_encoder = latent, generator, condition_encoder
         self.x_encoding, self.y_encoding = x_encoding, y_encoding
         self.consistency, self.measure, self.origin = consistency, measure, origin or {}
+        self.context = BatchContext()
 
     @property
     def conditional(self) -> bool:
         return self.y_encoding is not None
 
-    def generate(self, z: Tensor, y: Tensor | None = None) -> Tensor:
+    def features(self, y: Tensor | None) -> Tensor | None:
+        """What the latent and the generator see of encoded conditions."""
+        return y if y is None or self.condition_encoder is None else self.condition_encoder(y)
+
+    def generate(
+        self, z: Tensor, y: Tensor | None = None, features: Tensor | None = None
+    ) -> Tensor:
         """Encoded samples (rows, count, *shape), from z (rows, count, dim) and encoded y."""
-        features = y if self.condition_encoder is None else self.condition_encoder(y)
-        x = apply_to_draws(self.generator, z, features).to(z.dtype)
-        shape = self.x_encoding.shape
+        features = self.features(y) if features is None else features
+        x, shape = apply_to_draws(self.generator, z, features).to(z.dtype), self.x_encoding.shape
         if x.shape[2:] != shape:
             raise InputError(
                 f"The generator gives rows of shape {tuple(x.shape[2:])}, but x has shape {shape}."
@@ -78,9 +103,50 @@ class Model(nn.Module):
         repeated = y.repeat_interleave(z.shape[1], dim=0)
         return self.consistency(x.flatten(0, 1), repeated).view_as(x)
 
-    def forward(self, draws: Draws, y: Tensor | None = None) -> Tensor:
+    def forward(
+        self, draws: Draws, y: Tensor | None = None, assignments: Tensor | None = None
+    ) -> Tensor:
         """Encoded samples (rows, count, *shape), from the latent's draws and encoded y."""
-        return self.generate(self.latent(draws, y), y)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.context.frozen_latent):
+            features = self.features(y)
+            z = self._latent(draws, features, assignments)
+        return self.generate(z, y, features)
+
+    def _latent(self, draws: Draws, features: Tensor | None, assignments: Tensor | None) -> Tensor:
+        with full_precision(draws.normals):
+            features = None if features is None else features.to(draws.normals.dtype)
+            if assignments is None:
+                return self.latent(draws, features)
+            return self.latent.assigned(draws, features, assignments.to(draws.normals.device))
+
+    def rsample(self, n: int, y: Tensor | None = None) -> Tensor:
+        """`n` encoded samples (n, *shape) that gradients pass through, for a training step.
+
+        With encoded conditions, each row of y in turn gets n / len(y) of them. During a step the
+        draws are a function of (seed, step), and come from the particles of the batch's rows. The
+        ranks share out the work, and each gets all the samples.
+        """
+        context, latent = self.context, self.latent
+        assignments = context.assignments
+        if y is not None:
+            if n % len(y):
+                raise InputError(f"{n} samples can't be shared among {len(y)} conditions.")
+            if assignments is not None:
+                assignments = assignments.repeat(math.ceil(len(y) / len(assignments)))[: len(y)]
+            draws = latent.draw(len(y), n // len(y), context.random)
+            own = context.ranks.sharded(self._from_numbers, *draws, y, assignments)
+            return own.flatten(0, 1)
+        if assignments is not None:
+            draws = latent.draw(len(assignments), math.ceil(n / len(assignments)), context.random)
+        elif context.stratified:
+            draws = latent.draw_stratified(n, context.random)
+        else:
+            draws = latent.draw(n, 1, context.random)
+        z = self._latent(draws, None, assignments).transpose(0, 1).flatten(0, 1)[:n, None]
+        return context.ranks.sharded(self.generate, z)[:, 0]
+
+    def _from_numbers(self, uniforms: Tensor, normals: Tensor, *rows: Tensor | None) -> Tensor:
+        return self(Draws(uniforms, normals), *rows)
 
     def back_project(self, y: Tensor) -> Tensor | None:
         """Encoded conditions as encoded images, to show beside samples, if they can be."""
@@ -90,7 +156,7 @@ class Model(nn.Module):
         return resized(y, shape[1:]) if is_image(y.shape[1:]) and y.shape[1] == shape[0] else None
 
     def sample(
-        self, n: int, given: Any = None, seed: int | None = None, independent: bool = False
+        self, n: int, given: Any = None, seed: int | None = None, independent: bool = True
     ) -> Any:
         """Samples in the user's units, as the kind of object that the model was fitted on.
 
@@ -98,9 +164,9 @@ class Model(nn.Module):
             n: How many to draw, for each condition if there are any.
             given: The conditions of a conditional model, one a row. A lone row counts as one.
             seed: The same seed gives the same samples. None gives new ones at each call.
-            independent: Draw unconditional samples independently. By default they are stratified:
-                each has the same law, but the set follows the model more closely than chance
-                would. Conditional samples are always independent.
+            independent: False stratifies unconditional samples. Each has the same law, but the set
+                follows the model more closely than chance would, so averages over it are more
+                exact and don't show sampling variation. Conditional samples are independent.
 
         Returns:
             (n, *x_shape), or (len(given), n, *x_shape). A table has n rows for each given row,
@@ -118,7 +184,7 @@ class Model(nn.Module):
         return samples if y is None else samples.reshape(len(y), n, *samples.shape[1:])
 
     def sample_chunks(
-        self, n: int, given: Any = None, seed: int | None = None, independent: bool = False
+        self, n: int, given: Any = None, seed: int | None = None, independent: bool = True
     ) -> Iterator[Any]:
         """The samples of `sample` in order, a block at a time, so that memory stays bounded.
 
@@ -162,17 +228,16 @@ class Model(nn.Module):
         return predicted_arrays(blocks, len(y), encoding, levels)
 
     def _decoded(
-        self, n: int, y: Tensor | None, seed: int | None, independent: bool = False
+        self, n: int, y: Tensor | None, seed: int | None, independent: bool = True
     ) -> Iterator[tuple[slice, Tensor]]:
         blocks = self.encoded_blocks(n, y, seed, independent)
         return ((rows, self.decode(block)) for rows, block in blocks)
 
     def encoded_blocks(
-        self, n: int, y: Tensor | None, seed: int | None, independent: bool = False
+        self, n: int, y: Tensor | None, seed: int | None, independent: bool = True
     ) -> Iterator[tuple[slice, Tensor]]:
         """Blocks (rows, draws, ...) of encoded samples, each with the conditions that it covers."""
         random = None if seed is None else random_stream(seed, 0, "sample")
-        keep_freed_memory()
         values = max(4, math.prod(self.x_encoding.shape))
         size = max(FEWEST_IN_BLOCK, BLOCK_VALUES // values)
         if y is None:
@@ -196,7 +261,7 @@ class Model(nn.Module):
                 yield rows, self._block(draws, y[rows].to(draws.normals))
 
     def encoded_samples(
-        self, n: int, y: Tensor | None, seed: int | None, independent: bool = False
+        self, n: int, y: Tensor | None, seed: int | None, independent: bool = True
     ) -> Tensor:
         """All encoded blocks at once, as (rows, n, *shape). Without conditions there is one row."""
         blocks = self.encoded_blocks(n, y, seed, independent)
@@ -216,20 +281,17 @@ class Model(nn.Module):
                 return self._block(draws, y)
             finally:
                 self.train()
-        with shortcuts:
-            return self._in_slices(self.latent(draws, y), y)
-
-    def _in_slices(self, z: Tensor, y: Tensor | None) -> Tensor:
-        count = z.shape[0] * z.shape[1]
-        size = slice_size(self.generator, count)
-        if count <= size:
-            return self.generate(z, y)
-        if y is None:
-            return torch.cat([self.generate(part) for part in z.split(size)])
-        if len(y) == 1:
-            return torch.cat([self.generate(part, y) for part in z.split(size, 1)], 1)
-        step = max(1, size // z.shape[1])
-        return torch.cat(list(map(self.generate, z.split(step), y.split(step))))
+        features = self.features(y)
+        z = self.latent(draws, features)
+        size = slice_size(self.generator, z.shape[0] * z.shape[1])
+        if y is None or features is None:
+            parts, axis = [self.generate(part) for part in z.split(size)], 0
+        elif len(y) == 1:
+            parts, axis = [self.generate(part, y, features) for part in z.split(size, 1)], 1
+        else:
+            step = max(1, size // z.shape[1])
+            parts, axis = list(map(self.generate, *(v.split(step) for v in (z, y, features)))), 0
+        return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 
     def _encoded_given(self, n: int, given: Any, name: str = "n") -> Tensor | None:
         """Check a request for `n` samples of each condition."""
@@ -256,16 +318,14 @@ class Model(nn.Module):
         assert self.y_encoding is not None
         return given_table(given, self.y_encoding)
 
-    def contents(self) -> dict[str, Any]:
-        """Everything in a model file: primitives and tensors alone."""
+    def describe(self) -> dict[str, Any]:
+        """The parts and encodings, without their weights, in primitives alone."""
         encoder = self.condition_encoder
         problem = encoder if isinstance(encoder, InverseProblem) else None
         known_encoder = encoder is None or problem or describe_part(encoder)
         known_step = self.consistency in (None, problem and problem.project)
         known_measure = self.measure in (None, problem and problem.measure)
         return {
-            "format": FORMAT,
-            "origin": self.origin,
             "x_encoding": self.x_encoding.describe(),
             "y_encoding": self.y_encoding and self.y_encoding.describe(),
             "latent": describe_part(self.latent),
@@ -273,10 +333,12 @@ class Model(nn.Module):
             "condition_encoder": describe_part(encoder),
             "problem": problem and problem.config,
             "has_own_code": not (known_encoder and known_step and known_measure),
-            "weights": {
-                key: value.to("cpu", copy=True) for key, value in self.state_dict().items()
-            },
         }
+
+    def contents(self) -> dict[str, Any]:
+        """Everything in a model file: primitives and tensors alone."""
+        weights = {key: value.to("cpu", copy=True) for key, value in self.state_dict().items()}
+        return {"format": FORMAT, "origin": self.origin, **self.describe(), "weights": weights}
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, which `lgan.load` reads. It holds no training rows."""

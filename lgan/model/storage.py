@@ -13,8 +13,9 @@ import torch
 
 from lgan.atomic import replacing
 from lgan.errors import InputError
+from lgan.model.format_1 import upgrade
 
-FORMAT = 1
+FORMAT = 2
 ZIP_SIGNATURE = b"PK\x03\x04"
 
 
@@ -58,7 +59,10 @@ def read_file(path: str | PathLike[str]) -> dict[str, Any]:
             f"{path} has format {model['format']}, and this lgan reads formats up to {FORMAT}. "
             "Upgrade lgan."
         )
-    return contents
+    try:
+        return upgrade(contents) if model["format"] == 1 else contents
+    except (LookupError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}). Use another copy.") from error
 
 
 def _plain(value: Any) -> Any:

@@ -1,270 +1,272 @@
-"""The first layer of every module: its networks, built from the data, and its random streams."""
+"""Gives a module its recipe and networks: from the data, from a trained model, or from a file."""
 
-import sys
-from contextlib import AbstractContextManager
-from numbers import Integral
-from typing import Any, Literal, NamedTuple, Self, get_args
+import copy
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
 
 import torch
-from lightning.pytorch import LightningModule
-from lightning.pytorch.utilities.parsing import collect_init_args
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch import nn
 
 from lgan.data import DataModule
-from lgan.encoding import Encoding, restore_encoding
+from lgan.data.loaders import LoaderRows
 from lgan.errors import InputError
-from lgan.latents import Draws, FixedLatent, Latent
+from lgan.latents import ConditionalParticles, FixedLatent, Latent
+from lgan.latents.start import random_particles
 from lgan.model import Model
+from lgan.model.files import as_latent, matching, saved_encodings, saved_part
 from lgan.model.parts import restore_part
-from lgan.modules.descent import LeanAdamW, Ranks
-from lgan.modules.particle_plan import DATA_START_RATE, RANDOM_START_RATE, ParticlePlan
-from lgan.randomness import random_stream, seeded_globally, stream_seed
+from lgan.model.storage import read_file
+from lgan.modules import options
+from lgan.nets import ConditionalGenerator, MLPGenerator, UNetGenerator
+from lgan.recipes import ParticlePlan, Recipe, Setting
+from lgan.training.source import (
+    LoaderBatches,
+    Source,
+    held_out_rows,
+    refuse_lost_rows,
+    training_data,
+)
 
-LatentKind = Literal["gaussian", "uniform"]
-MOST_HELD_OUT = 2_000
-FEWEST_HELD_OUT = 3
-COUNTS = ("batch_size", "data_batch_size", "latent_dim", "width", "depth", "critic_steps", "draws")
-# The hooks that only some modules call.
-OPTIONAL_HOOKS = (
-    "build_condition_encoder",
-    "build_critic",
-    "build_features",
-    "extra_loss",
-    "enforce_consistency",
+if TYPE_CHECKING:
+    from lgan.modules.base import BaseGAN
+
+HOOKS = (
+    *("build_condition_encoder", "build_critic", "build_features"),
+    *("extra_loss", "enforce_consistency", "row_scores"),
 )
 
 
-class Group(NamedTuple):
-    """What one optimiser moves, and how."""
+def default_generator(recipe: Recipe, x_shape: Any, feature_shape: Any) -> nn.Module:
+    dim, width = recipe.latent_dim, recipe.width or 0
+    if recipe.generator == "unet":
+        return UNetGenerator(dim, x_shape, feature_shape, width)
+    if recipe.generator == "film":
+        features = torch.Size(feature_shape).numel()
+        return ConditionalGenerator(dim, x_shape, features, width, recipe.depth or 0)
+    residual = recipe.latent_kind == "mixture" or recipe.rescale_x
+    inputs = 2 * dim if recipe.offsets else dim
+    return MLPGenerator(inputs, x_shape, recipe.widths or [], recipe.activations, residual)
 
-    parameters: list[nn.Parameter]
-    rate: float
-    weight_decay: float = 0.0
-    optimizer: type[LeanAdamW] = LeanAdamW
+
+def prepare_fit(module: "BaseGAN", plan: ParticlePlan | None) -> None:
+    """Build the module for the fit's data, unless it goes on with the rows that it has."""
+    trainer, hparams = module.trainer, module.hparams
+    for hook in HOOKS:
+        if hasattr(module, hook) and hook not in module.hooks:
+            raise InputError(
+                f"{type(module).__name__} defines {hook}, which its base never calls. Remove it, "
+                "or subclass a module that has it: see docs/extending.md."
+            )
+    seed = options.resolved_seed(hparams.seed)
+    data = training_data(trainer, seed, hparams.validation_fraction > 0, module.measure is not None)
+    fingerprint = None if isinstance(data, LoaderRows) else _shared_fingerprint(module, data)
+    if module.is_built:
+        refuse_missing_parts(module, module.recipe)
+    is_same = fingerprint == module.progress.fingerprint and (fingerprint or trainer.global_step)
+    module.use_data(data)
+    if module.is_built and is_same:
+        take_recipe(module, options.adjusted(module.recipe, hparams, plan))
+        return
+    trained = module.model if module.is_built else module.init
+    try:
+        _start(module, data, seed, plan, trained)
+    except BaseException:
+        if trained is module.init:  # Or the next fit would take the module for trained.
+            module.is_built = False
+        raise
+    module.progress = type(module.progress)(fingerprint)
+    if module.ranks.count > 1:  # Ranks with more threads round differently, and may size it so.
+        module.load_state_dict(trainer.strategy.broadcast(module.state_dict()))
 
 
-def check_choice(name: str, value: object, choices: Any) -> None:
-    """Refuse a value that the Literal type `choices` doesn't list."""
-    if value not in get_args(choices):
+def _shared_fingerprint(module: "BaseGAN", data: DataModule) -> str:
+    fingerprint, strategy = data.fingerprint(), module.trainer.strategy
+    if not strategy.reduce_boolean_decision(strategy.broadcast(fingerprint) == fingerprint):
         raise InputError(
-            f"{name} must be one of {', '.join(map(str, get_args(choices)))}, but got {value!r}."
+            "The processes have different rows. Each runs your whole script, so seed whatever "
+            "makes the data. lgan seeds a simulator's global NumPy, torch and random draws."
+        )
+    return fingerprint
+
+
+def _start(
+    module: "BaseGAN", data: DataModule, seed: int, plan: ParticlePlan | None, trained: Any
+) -> None:
+    earlier = encodings = None
+    if trained is not None:
+        earlier = options.adjusted(_take_model(module, trained), {}, plan)
+        plan, encodings = earlier.particles, (module.model.x_encoding, module.model.y_encoding)
+    data = data.view(encodings, module.measure)
+    if module.conditional not in (None, data.y_encoding is not None):
+        need = "needs conditions" if module.conditional else "takes no conditions"
+        raise InputError(f"{type(module).__name__} {need} (given, or a target), unlike this data.")
+    held_out = held_out_rows(len(data.train.x), module.hparams.validation_fraction)
+    if encodings:
+        refuse_lost_rows(data)
+    if earlier and earlier.ensemble:  # Each fold of the ensemble needs rows to hold out.
+        held_out = min(held_out, len(data.train.x) // earlier.ensemble.folds)
+    module.source = source = Source(data, seed, held_out, module.ranks.count)
+    if source.loader_rows:
+        _refuse_batch_options(module, source.loader_rows)
+    parts = {name: options.name_of(part) for name, part in module.parts.items()}
+    setting = Setting(
+        seed,
+        len(source.x),
+        source.split.held_out,
+        data.x_encoding.shape,
+        None if data.y_encoding is None else data.y_encoding.shape,
+        plan and ParticlePlan(**asdict(plan)),
+        parts,
+        earlier.own_generator if earlier else parts.get("generator"),
+        loader_rows=source.loader_rows,
+        fresh=data.fresh,
+        assignable=not (data.fresh or source.loader_rows),
+        trained=earlier,
+    )
+    setting = module.describe_rows(setting)
+    module.recipe = module.choose_recipe(setting)
+    with module.seeded("start", 0):
+        if earlier is None:
+            _new_model(module, setting, data)
+        module.build_training_parts()
+        module.start(from_scratch=earlier is None)
+    for name in module.parts.keys() & {"generator", "critic", "cost"} - module.used_parts:
+        raise InputError(f"{type(module).__name__}'s own build_ hook ignores the argument {name}.")
+    take_recipe(module, module.recipe)
+
+
+def _new_model(module: "BaseGAN", setting: Setting, data: DataModule) -> None:
+    """The hooks build the networks, and the recipe then takes account of what they gave."""
+    latent: Latent = FixedLatent(module.recipe.latent_dim)
+    if "latent" in module.parts:
+        latent = as_latent(module.parts["latent"], module.recipe.latent_dim)
+    _assemble(module, latent, data.x_encoding, data.y_encoding)
+    model, own = module.model, setting.own_generator
+    if not any(part is module.default_generator for part in model.generator.modules()):
+        own = own or options.name_of(model.generator)
+    encoder = model.condition_encoder
+    is_learned = encoder is not None and next(encoder.parameters(), None) is not None
+    setting = replace(setting, own_generator=own, learned_encoder=is_learned)
+    module.recipe = recipe = module.choose_recipe(setting)
+    if recipe.ensemble is not None:
+        features = torch.Size(module.feature_shape or ()).numel()
+        model.latent = ConditionalParticles(recipe.latent_dim, features, **asdict(recipe.ensemble))
+    elif recipe.latent_kind in ("fixed", "particles"):
+        mean = module.hparams.get("latent_mean", 0.0)
+        model.latent = fixed = FixedLatent(recipe.latent_dim, module.hparams.latent, mean)
+        if recipe.latent_kind == "particles" and recipe.particles:
+            model.latent = random_particles(fixed, recipe.particles, module.random("particles", 0))
+    if own:
+        _try_generator(model, module.latent_dim)
+
+
+@torch.no_grad()
+def _try_generator(model: Model, dim: int) -> None:
+    y = None if model.y_encoding is None else torch.zeros(2, *model.y_encoding.shape)
+    modes = {part: part.training for part in model.modules()}
+    try:
+        like = next(model.generator.parameters(), model.latent.temperature)
+        model.eval().generate(like.new_zeros(2, 1, dim), y if y is None else y.to(like))
+    except (RuntimeError, TypeError) as error:
+        inputs = f"z (rows, {dim})" + " and y's features" * model.conditional
+        raise InputError(
+            f"The generator failed on {inputs}: {error}. latent_dim sets the size of z."
+        ) from error
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
+
+
+def _assemble(module: "BaseGAN", latent: Latent, x: Any, y: Any) -> None:
+    module.x_shape, module.y_shape = x.shape, y and y.shape
+    module.latent_dim = latent.dim if module.recipe.offsets else latent.output_dim
+    module.model = module.build_model(latent, x, y)
+    module.is_built = True
+    if hasattr(module, "placeholder"):
+        del module.placeholder
+
+
+def _refuse_batch_options(module: "BaseGAN", rows: int) -> None:
+    if module.hparams.validation_fraction:
+        options.refuse_unused(module, ["validation_fraction"], "a validation loader holds rows out")
+    # Where there is a data_batch_size, batch_size counts samples.
+    name = "data_batch_size" if "data_batch_size" in module.hparams else "batch_size"
+    if module.hparams[name] not in (rows, rows // module.ranks.count):
+        options.refuse_unused(module, [name], f"the loader's batches have {rows} rows")
+
+
+def _take_model(module: "BaseGAN", trained: Any) -> Recipe:
+    """Give the module a copy of a trained model, and return its recipe."""
+    if module.is_built and trained is module.model:
+        return module.recipe
+    contents = trained.contents() if isinstance(trained, Model) else read_file(trained)["lgan"]
+    if "recipe" not in contents["origin"]:
+        raise InputError("init must be a model that an lgan module has trained.")
+    recipe = Recipe.from_dict(contents["origin"]["recipe"])
+    options.refuse_other_architecture(module, recipe)
+    for name in "generator", "latent":
+        if name in module.parts and name not in recipe.parts:
+            raise InputError(f"init has lgan's default {name}, so leave {name} out.")
+        if name in recipe.parts and name not in module.parts and isinstance(trained, Model):
+            module.parts[name] = copy.deepcopy(getattr(trained, name))
+    with matching("init", type(module)):
+        restore(module, contents, whole=False)
+        module.model.load_state_dict(contents["weights"])
+    return recipe
+
+
+def with_model(module: Any, contents: dict[str, Any]) -> Any:
+    """The module, given a saved model and none of what only training needs."""
+    restore(module, contents, whole=False)
+    module.to(contents["weights"]["latent.temperature"].dtype)
+    module.model.load_state_dict(contents["weights"])
+    return module
+
+
+def refuse_missing_parts(module: "BaseGAN", recipe: Recipe) -> None:
+    for name in recipe.parts.keys() - module.parts.keys():
+        raise InputError(
+            f"The model was trained with your own {name}, {recipe.parts[name]}, which no file "
+            f"holds. Give it to the module again, as {name}=..."
         )
 
 
-def own_hyperparameters(hyperparameters: dict[str, Any]) -> dict[str, Any]:
-    """Without LightningCLI's `_instantiator` and `_class_path`, which name things to import."""
-    return {name: value for name, value in hyperparameters.items() if not name.startswith("_")}
+def restore(module: "BaseGAN", contents: dict[str, Any], whole: bool = True) -> None:
+    """Build the networks that a saved model describes. Without `whole`, only the model's."""
+    module.recipe = recipe = Recipe.from_dict(contents["origin"]["recipe"])
+    for name in recipe.parts.keys() & {"generator", "latent"}:
+        module.parts[name] = saved_part(name, contents, module.parts)
+    if whole:
+        refuse_missing_parts(module, replace(recipe, parts=_training_networks(recipe)))
+    module.findings = contents["origin"].get("operator")
+    with module.seeded("start", 0):
+        latent = module.parts.get("latent") or restore_part(contents["latent"])
+        _assemble(module, as_latent(latent, recipe.latent_dim), *saved_encodings(contents))
+        if whole:
+            module.build_training_parts()
+    take_recipe(module, recipe)
 
 
-class BuiltModule(LightningModule):
-    """Builds the networks in `setup`, to suit the data, or from a saved model."""
+def take_recipe(module: "BaseGAN", recipe: Recipe) -> None:
+    """Hand the recipe to the parts that were built from it."""
+    module.recipe, module.loader_batches = recipe, LoaderBatches(module.model, module.measure)
+    if hasattr(module, "objective"):
+        module.objective.ranks = module.ranks
+        if recipe.eps is not None:
+            module.objective.eps = recipe.eps
+    module.model.origin = {
+        "class": options.name_of(module),
+        "hyperparameters": options.own_hyperparameters(module.hparams),
+        "arguments": module.argument_names,
+        "recipe": recipe.to_dict(),
+        "operator": module.findings,
+    }
 
-    conditional: bool | None = False
-    """Whether the data must have conditions. None takes either."""
-    wants_particles = True
-    """Whether `lgan.fit` and the command line add a ParticleLatent."""
-    adam_betas = (0.9, 0.99)
-    model: Model
-    hparams: Any
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self.argument_names = list(
-            collect_init_args(sys._getframe(), [], classes=(type(self),))[-1]
-        )
-        """What the outermost `__init__` got. It may not take the rest of `hparams`."""
-        self.particle_plan: ParticlePlan | None = None
-        self.ranks = Ranks()
-        self.facts: dict[str, Any] = {}
-        """What `start` learned from the data and training needs. It is saved in checkpoints."""
+def _training_networks(recipe: Recipe) -> dict[str, str]:
+    return {k: v for k, v in recipe.parts.items() if k not in ("optimizer", "lr_scheduler")}
 
-    def check_hyperparameters(self, *positive: str) -> None:
-        for name in ("lr", "batch_size", "latent_dim", *positive):
-            if (value := self.hparams[name]) is not None and not 0 < value < float("inf"):
-                raise InputError(f"{name} must be positive, but got {value}.")
-            if name in COUNTS and not isinstance(value, Integral | None):
-                raise InputError(f"{name} must be an integer, but got {value}.")
-        if not 0 <= self.hparams.validation_fraction <= 0.5:
-            fraction = self.hparams.validation_fraction
-            raise InputError(f"validation_fraction must be from 0 to 0.5, but got {fraction}.")
-        check_choice("latent", self.hparams.latent, LatentKind)
 
-    # What a kind of module supplies
-
-    def start(self) -> None:
-        """Make the latent from the data, call `assemble`, and fit whatever starts from the data."""
-        raise NotImplementedError
-
-    def build_model(self, latent: Latent, x: Encoding, y: Encoding | None) -> Model:
-        """Build all networks. It has no data, since loading a checkpoint calls it too."""
-        raise NotImplementedError
-
-    def parameter_groups(self) -> dict[str, Group]:
-        """One group for each optimiser, by name."""
-        particles = list(self.model.latent.parameters())
-        rest = [p for name, p in self.model.named_parameters() if not name.startswith("latent.")]
-        rate = DATA_START_RATE if self.facts.get("from_data") else RANDOM_START_RATE
-        rate = (self.particle_plan and self.particle_plan.lr) or rate
-        return {"generator": Group(rest, self.hparams.lr), "particles": Group(particles, rate)}
-
-    # Building
-
-    @property
-    def data(self) -> DataModule:
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if not isinstance(data, DataModule):
-            raise InputError("lgan's modules need an lgan DataModule, such as ArrayDataModule(x).")
-        return data
-
-    def setup(self, stage: str) -> None:
-        trainer, data = self.trainer, self.data
-        if self.conditional not in (None, data.y_encoding is not None):
-            need = "needs conditions" if self.conditional else "takes no conditions"
-            raise InputError(
-                f"{type(self).__name__} {need} (given, or a target), unlike this data."
-            )
-        self._check_hooks()
-        self.ranks = Ranks(trainer.global_rank, trainer.world_size)
-        if self.facts:
-            self._adopt_encodings()
-        elif stage == "fit":
-            self.facts = {"rows": len(data.train.x), "fresh": data.fresh}
-            try:
-                with self.seeded("start"):
-                    self.start()
-            except BaseException:
-                self.facts = {}  # Or the next fit would take the module for built.
-                raise
-            if self.ranks.count > 1:
-                self._share_start()
-
-    def _check_hooks(self) -> None:
-        """Refuse a hook that would never run. A class with its own stages may call any."""
-        base = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("lgan."))
-        unused = [hook for hook in OPTIONAL_HOOKS if hasattr(self, hook) != hasattr(base, hook)]
-        if unused and not any(map(self.overrides, ("plan_stages", "build_model"))):
-            raise InputError(
-                f"{type(self).__name__} defines {unused[0]}, which {base.__name__} never calls. "
-                "Remove it, or subclass a module that has it: see docs/subclassing.md."
-            )
-
-    def _share_start(self) -> None:
-        """Take rank 0's start. Ranks with more threads round differently, and may size it so."""
-        own = self.model.contents(), self.facts, self.state_dict()
-        contents, facts, state = self.trainer.strategy.broadcast(own)
-        self._restore(contents, facts)
-        self.load_state_dict(state)
-
-    def assemble(self, latent: Latent, x: Encoding, y: Encoding | None) -> None:
-        self.x_shape, self.y_shape = x.shape, y.shape if y else None
-        self.latent_dim = latent.output_dim
-        self.model = self.build_model(latent, x, y)
-        self.model.origin = {
-            "class": f"{type(self).__module__}.{type(self).__qualname__}",
-            "hyperparameters": own_hyperparameters(self.hparams),
-            "arguments": self.argument_names,
-            "facts": {k: v for k, v in self.facts.items() if not isinstance(v, Tensor)},
-        }
-
-    def plain_latent(self, dim: int, mean: float = 0.0) -> Latent:
-        """The fixed latent, or particles drawn from it if a ParticleLatent asks for them."""
-        fixed = FixedLatent(dim, self.hparams.latent, mean)
-        if self.particle_plan is None:
-            return fixed
-        return self.particle_plan.random_particles(fixed, self.random("particles", 0))
-
-    def refuse_fixed_latent_options(self) -> None:
-        """For particles that start from the data, which owe nothing to the fixed latent."""
-        if self.hparams.latent != "gaussian" or self.hparams.get("latent_mean"):
-            raise InputError(
-                "latent and latent_mean set the fixed latent, which particles from the data "
-                "replace. Use particles=False (--particles null), or start them at random."
-            )
-
-    def overrides(self, hook: str) -> bool:
-        """Whether a class outside lgan defines this hook."""
-        return not getattr(type(self), hook).__module__.startswith("lgan.modules.")
-
-    @classmethod
-    def _construct(cls, origin: dict[str, Any], **changes: Any) -> Self:
-        """A module made as a saved one was, with no networks yet."""
-        saved = own_hyperparameters(origin["hyperparameters"])
-        names = origin["arguments"]
-        module = cls(**{name: saved[name] for name in saved if name in names} | changes)
-        module.hparams.update(saved | changes)
-        return module
-
-    @classmethod
-    def rebuild(cls, contents: dict[str, Any], **changes: Any) -> Self:
-        """A module with the networks of a saved model."""
-        module = cls._construct(contents["origin"], **changes)
-        module._restore(contents, contents["origin"]["facts"])
-        return module
-
-    def _restore(self, contents: dict[str, Any], facts: dict[str, Any]) -> None:
-        self.facts = facts
-        y_encoding = contents["y_encoding"] and restore_encoding(contents["y_encoding"])
-        with self.seeded("start"):
-            latent = restore_part(contents["latent"])
-            self.assemble(latent, restore_encoding(contents["x_encoding"]), y_encoding)
-        self.to(self.device, contents["weights"]["latent.temperature"].dtype)
-        self.model.load_state_dict(contents["weights"])
-
-    def _adopt_encodings(self) -> None:
-        x, y = self.model.x_encoding, self.model.y_encoding
-        self.data.adopt_encodings(
-            restore_encoding(x.describe()), y and restore_encoding(y.describe())
-        )
-
-    def configure_optimizers(self) -> list[Optimizer]:
-        self._optimizers: dict[str, Optimizer] = {}
-        self._rates: dict[str, float] = {}
-        groups = self.parameter_groups()
-        trained = {id(parameter) for group in groups.values() for parameter in group.parameters}
-        for name, parameter in self.named_parameters():
-            if parameter.requires_grad and id(parameter) not in trained:
-                raise InputError(
-                    f"{type(self).__name__}'s {name} would never train. Put it in a network that "
-                    "a build_ hook returns, or freeze it with requires_grad_(False)."
-                )
-        for name, (parameters, rate, decay, kind) in groups.items():
-            if not parameters:
-                continue
-            plain = (
-                name == "particles" and self.particle_plan and self.particle_plan.optimizer == "sgd"
-            )
-            self._optimizers[name] = (
-                torch.optim.SGD(parameters, rate)
-                if plain
-                else kind(parameters, rate, self.adam_betas, weight_decay=decay, fused=True)
-            )
-            self._rates[name] = rate
-        return list(self._optimizers.values())
-
-    # Randomness and held-out rows
-
-    def random(self, stream: str, step: int | None = None) -> torch.Generator:
-        """The generator of a named stream, at the current step by default. All ranks agree."""
-        return random_stream(self.hparams.seed, self.global_step if step is None else step, stream)
-
-    def seeded(self, stream: str, step: int = 0) -> AbstractContextManager[None]:
-        """Seed the global generators for a while: torch's layers and dropout draw from them."""
-        return seeded_globally(stream_seed(self.hparams.seed, step, stream), self.device)
-
-    def own_draws(self, rows: int, count: int, stream: str) -> Draws:
-        """This rank's share of the latent's draws for a global batch of `rows`."""
-        draws = self.model.latent.draw(rows, count, self.random(stream))
-        return Draws(*map(self.ranks.share, draws))
-
-    def split_rows(self) -> tuple[Tensor, int]:
-        """The training rows in a random order, and how many of the first are held out."""
-        rows = len(self.data.train.x)
-        held_out = min(int(rows * self.hparams.validation_fraction), MOST_HELD_OUT)
-        order = torch.randperm(rows, generator=self.random("validation split", 0))
-        return order, held_out if held_out >= FEWEST_HELD_OUT else 0
-
-    def placed(self, values: Tensor) -> Tensor:
-        """On the networks' device, and in their precision."""
-        return values.to(self.model.latent.temperature)
+def has_training_parts(module: "BaseGAN", recipe: Recipe) -> bool:
+    """Whether the module has been given all that the saved one needed for training."""
+    return _training_networks(recipe).keys() - {"generator", "latent"} <= module.parts.keys()

@@ -1,37 +1,42 @@
 """A Sinkhorn GAN for images, with or without class labels."""
 
-import math
 from dataclasses import replace
-from typing import Literal
+from os import PathLike
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from lgan.data import Rows
-from lgan.encoding import Encoding
 from lgan.errors import InputError
-from lgan.latents import Latent, Particles
-from lgan.metrics.held_out import classes_of
+from lgan.latents import Latent
+from lgan.latents.embedding import image_embedding
+from lgan.latents.start import particles_on_codes
 from lgan.model import Model
+from lgan.model.sampler import BatchContext
+from lgan.modules import optimizing
 from lgan.modules.base import BaseGAN
-from lgan.modules.building import Group, LatentKind, check_choice
-from lgan.modules.image_sizes import image_batch_size, image_steps, most_judged, rows_within
-from lgan.modules.image_start import Codes, place_particles
-from lgan.modules.muon import Muon
-from lgan.modules.neighbourhoods import Neighbourhoods
-from lgan.modules.stages import Stage
-from lgan.nets import ConvFeatures, UNetGenerator, apply_to_draws, is_image
-from lgan.objectives.divergences import local_divergence
+from lgan.modules.options import (
+    LatentLaw,
+    Loss,
+    Network,
+    OptimizerFactory,
+    SchedulerFactory,
+    check_choice,
+    check_options,
+    refuse_unused,
+)
+from lgan.modules.steps import scored
+from lgan.nets import ConvFeatures, is_image
+from lgan.objectives import FeatureCost, LocalSinkhorn
+from lgan.objectives.base import as_objective
+from lgan.recipes import Phase, Recipe, Setting, image_recipe
+from lgan.recipes.sizes import rows_within
+from lgan.training.decoding import Codes, Decoding
+from lgan.training.schedule import Task
 
-Cost = Literal["pixels", "features", "learned"]
-LATENT_DIM = 16
-GROUP_SIZE = 32
+CostName = Literal["pixels", "features", "learned"]
 FEATURE_RATE = 3e-3
-
-WEIGHT_DECAY = 0.1
-# After decoding, the generator is nearly right, and a full rate would shake it loose.
-REFINING_RATE = 0.3
 
 
 class ImageGAN(BaseGAN):
@@ -41,193 +46,148 @@ class ImageGAN(BaseGAN):
     lie on the images' principal components, which the generator first learns to decode.
 
     Args:
-        cost: Transport compares images by their "pixels", by the "features" of a fixed network, or
-            by those of one "learned" to tell samples from data (Genevay et al., 2018).
+        cost: Transport compares images by their "pixels", by the "features" of a fixed random
+            network, or by those of one "learned" to tell samples from data (Genevay et al., 2018).
+            A network of your own gives fixed features too.
         eps: The regularisation, as a share of the variance of the images that are compared.
-        latent: The fixed latent's law.
-        latent_dim: The dimension of z.
+        latent_dim: The dimension of z, and the number of principal components.
         width: The default networks' channels at their finest scale.
         lr: The generator's learning rate.
-        batch_size: Samples in a step, over all processes. By default up to 128.
-        validation_fraction: The share of images that choose the weights and when to stop.
-        settle: Warm up and decay the learning rates, and average the weights.
-        seed: Seeds the weights and every draw.
+        batch_size: Samples in a step, over all processes. By default 128, and down to 8 for images
+            above 64 x 64.
+        objective: A callable of the (generated, real) features of one class, in place of transport.
+        generator: A network from z, and any class indicators, to images. Or a function of
+            (latent_dim, x_shape), and with classes y_shape, that makes one.
+        latent, validation_fraction, settle, seed, optimizer, lr_scheduler, init: As in
+            `SinkhornGAN`.
     """
 
     conditional = None
+    hooks = ("build_features",)
 
     def __init__(
         self,
-        cost: Cost = "features",
+        cost: CostName | nn.Module = "features",
         eps: float = 0.1,
-        latent: LatentKind = "gaussian",
-        latent_dim: int = LATENT_DIM,
+        latent: LatentLaw | nn.Module = "gaussian",
+        latent_dim: int = 16,
         width: int = 16,
         lr: float = 2e-3,
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
         settle: bool = True,
-        seed: int = 0,
+        seed: int | None = None,
+        *,
+        objective: Loss | None = None,
+        generator: Network = None,
+        optimizer: OptimizerFactory = None,
+        lr_scheduler: SchedulerFactory = None,
+        init: str | PathLike | Model | None = None,
     ) -> None:
-        super().__init__()
-        self.save_hyperparameters(logger=False)
-        self.check_hyperparameters("eps", "width")
-        check_choice("cost", cost, Cost)
-        if cost == "pixels" and self.overrides("build_features"):
+        super().__init__(
+            init,
+            cost=cost,
+            latent=latent,
+            objective=objective,
+            generator=generator,
+            optimizer=optimizer,
+            lr_scheduler=lr_scheduler,
+        )
+        self.save_hyperparameters()
+        check_options(self.hparams, "eps", "width")
+        check_choice("cost", self.hparams.get("cost", "features"), CostName)
+        if objective is not None:
+            refuse_unused(self, ["eps"], "you passed an objective")
+        if cost == "pixels" and type(self).build_features is not ImageGAN.build_features:
             raise InputError('cost="pixels" would never call build_features. Use "features".')
 
-    def build_generator(self) -> nn.Module:
-        """A network from z (rows, latent_dim), and any class indicators, to encoded images."""
-        return UNetGenerator(self.latent_dim, self.x_shape, self.y_shape, self.hparams.width)
+    @scored
+    def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
+        if self.pretraining:
+            return self.pretraining.loss(batch)
+        generated = self.model.rsample(len(batch.x), batch.y)
+        if batch.y is None or self.recipe.group_size:  # A neighbourhood is of one class.
+            return self.objective(generated, batch.x)
+        classes = (batch.y.argmax(1) == label for label in batch.y.argmax(1).unique())
+        losses = [own.sum() * self.objective(generated[own], batch.x[own]) for own in classes]
+        return torch.stack(losses).sum() / len(batch.x)
 
     def build_features(self) -> nn.Module:
         """A network from encoded images (rows, C, H, W) to the features that the cost compares."""
-        return ConvFeatures(self.x_shape, self.hparams.width)
+        if "cost" in self.parts:
+            return self.part("cost")
+        return ConvFeatures(self.x_shape, self.recipe.width or self.hparams.width)
 
-    def build_model(self, latent: Latent, x: Encoding, y: Encoding | None) -> Model:
-        cost = self.hparams.cost
-        self.features = nn.Flatten() if cost == "pixels" else self.build_features()
-        if cost != "learned":
-            self.features.requires_grad_(False)
-        return Model(latent, self.build_generator(), x, y)
-
-    def parameter_groups(self) -> dict[str, Group]:
-        learned = [p for p in self.features.parameters() if p.requires_grad]
-        groups = super().parameter_groups()
-        generator = groups["generator"]._replace(optimizer=Muon, weight_decay=WEIGHT_DECAY)
-        return groups | {"generator": generator, "features": Group(learned, FEATURE_RATE)}
-
-    def start(self) -> None:
-        data, plan, dim = self.data, self.particle_plan, self.hparams.latent_dim
-        x, y, rows = data.train
-        if not is_image(x.shape[1:]) or (y is not None and not data.classes):
+    def describe_rows(self, setting: Setting) -> Setting:
+        if not is_image(setting.x_shape) or (setting.y_shape and not self.data.classes):
             raise InputError(
                 "ImageGAN takes images (N, C, H, W), alone or with class labels. For other data "
                 "leave the model out, and lgan picks one."
             )
-        labels = 0 * rows if y is None else classes_of(y)
-        self.facts |= {"from_data": plan is not None and plan.start != "random", "labels": labels}
-        if plan is not None and self.facts["from_data"]:
-            self.refuse_fixed_latent_options()
-            order, held_out = self.split_rows()
-            codes = Codes.fit(x[order[held_out:][: rows_within(x.shape[1:])]], dim)
-            blocks = rows.split(rows_within(x.shape[1:], 2**22, 8))
-            points = torch.cat([codes(x[block]) for block in blocks])
-            fitted = torch.ones_like(rows, dtype=torch.bool).index_fill(0, order[:held_out], False)
-            latent: Latent
-            latent, owners = place_particles(
-                points, labels, data.classes, fitted, plan, self.random("particles", 0)
-            )
-            self.facts |= {"owners": owners, "centre": codes.centre, "axes": codes.axes}
-        else:
-            latent = self.plain_latent(dim)
-        self.assemble(latent, data.x_encoding, data.y_encoding)
+        # A model file doesn't hold the codes that its particles lie on.
+        return replace(setting, assignable=setting.assignable and not setting.trained)
+
+    def choose_recipe(self, setting: Setting) -> Recipe:
+        own = self.parts.get("latent")
+        dim = own.dim if isinstance(own, Latent) else self.hparams.latent_dim
+        return image_recipe({**self.hparams, "latent_dim": dim}, setting)
 
     @property
-    def batch_size(self) -> int:
-        return self.hparams.batch_size or image_batch_size(self.x_shape, 128)
+    def _decodes(self) -> bool:
+        return self.recipe.phases[0].name == "decoding"
 
-    def plan_stages(self) -> list[Stage]:
-        order, held_out = self.split_rows()
-        held, rest = order[:held_out][: most_judged(self.x_shape)], order[held_out:]
-        steps = image_steps(len(rest))
-        if not self.facts["from_data"]:
-            return [self._transport_stage(held, rest, 2 * steps)]
-        # A particle has few images, and held-out scores hardly see it closing in on them.
-        refining = self._transport_stage(held, rest, math.ceil(min(steps / 2, len(rest) / 4)))
-        return [self._decoding_stage(held, rest, steps), replace(refining, rate=REFINING_RATE)]
+    def build_training_parts(self) -> None:
+        recipe, cost = self.recipe, self.hparams.get("cost")
+        own = self.parts.get("objective")
+        self.objective = (
+            LocalSinkhorn(self.hparams.eps, recipe.group_size) if own is None else as_objective(own)
+        )
+        if cost != "pixels":
+            self.objective.cost = FeatureCost(self.build_features(), learned=cost == "learned")
+        self.codes = Codes(self.x_shape, recipe.latent_dim) if self._decodes else nn.Identity()
 
-    def _held_out(self, held: Tensor) -> list[Rows]:
-        x, y, _ = self.data.train
-        return [
-            Rows(self.placed(x[part]), None if y is None else self.placed(y[part]), part)
-            for part in held.split(self.batch_size)
-        ]
+    def start(self, from_scratch: bool) -> None:
+        source, recipe = self.source, self.recipe
+        rows = torch.arange(len(source.x))
+        blocks = rows.split(rows_within(self.x_shape, 2**22, 8))
+        labels = (
+            0 * rows if source.y is None else torch.cat([source.y[b].argmax(1) for b in blocks])
+        )
+        assignments = labels[:, None]
+        if isinstance(self.codes, Codes) and recipe.particles:
+            pca = image_embedding(source.sample().x, self.latent_dim)
+            # Copied in, as a checkpoint's are: products round differently in another layout.
+            self.codes.load_state_dict(pca._asdict())
+            codes = torch.cat([self.codes(source.x[block]) for block in blocks])
+            fitted = torch.ones_like(rows, dtype=torch.bool).index_fill(0, source.split.held, False)
+            self.model.latent, assignments = particles_on_codes(
+                codes,
+                labels,
+                self.data.classes,
+                fitted,
+                recipe.particles,
+                self.random("particles", 0),
+            )
+        if recipe.group_size:
+            self.objective.assignments = assignments
 
-    def _decoding_stage(self, held: Tensor, rest: Tensor, steps: int) -> Stage:
-        """Teaches the generator to give each image back from its code."""
-        codes = Codes(self.facts["centre"], self.facts["axes"]).to(self.device)
-        size, generator = max(self.ranks.count, self.batch_size // 2), self.model.generator
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        cost = self.objective.cost
+        learned = list(cost.parameters()) if cost is not None and cost.learned else []
+        features = {"name": "features", "params": learned, "lr": FEATURE_RATE}
+        return optimizing.generator_groups(self, features)
 
-        def errors(rows: Rows) -> Tensor:
-            z = codes(rows.x)[:, None]
-            with self.mixed_precision():
-                raw = apply_to_draws(generator, z, rows.y)[:, 0].to(z)
-            # A pixel past a bound is right if the truth is on that bound, and else must come back.
-            wrong = self.model.x_encoding.constrain(raw.detach()) != rows.x
-            return ((raw - rows.x) * wrong).square().flatten(1).mean(1)
+    def task(self, phase: Phase) -> Task:
+        return Decoding(self) if phase.name == "decoding" else self
 
-        def rows(step: int) -> Tensor:
-            return rest[torch.randint(len(rest), (size,), generator=self.random("rows", step))]
+    def draw_rows(self) -> Tensor:
+        if not self.recipe.group_size:
+            return super().draw_rows()
+        rest, count = self.source.split.rest, self.recipe.batch_size
+        return self.objective.draw_rows(rest, count, self.random("rows"))
 
-        def train(batch: Rows) -> None:
-            own = Rows(*(part if part is None else self.ranks.share(part) for part in batch))  # type: ignore[arg-type]
-            loss = errors(own).sum() / size
-            self.descend(loss, "generator", clip=10.0)
-            self.record("decoding_error", loss)
-
-        def scores() -> Tensor:
-            return torch.cat(list(map(errors, self._held_out(held))))
-
-        return Stage("decoding", steps, generator, rows, train, scores if len(held) else None)
-
-    def _transport_stage(self, held: Tensor, rest: Tensor, steps: int) -> Stage:
-        """Compares samples with images in groups that share a particle, or else a class."""
-        latent, from_data = self.model.latent, self.facts["from_data"]
-        owners = (self.facts["owners"] if from_data else self.facts["labels"][:, None]).cpu()
-        count = int(owners.max()) + 1
-        neighbourhoods = Neighbourhoods(owners, rest, count)
-        largest = self.batch_size if count == 1 else min(GROUP_SIZE, self.batch_size)
-        size = 2 * max(1, largest // 2)
-        groups = max(1, self.batch_size // size)
-
-        def chosen(step: int) -> Tensor:
-            return neighbourhoods.particles(groups, self.random("neighbourhoods", step))
-
-        def rows(step: int) -> Tensor:
-            return neighbourhoods.rows(chosen(step), size, self.random("rows", step)).flatten()
-
-        def train(batch: Rows) -> None:
-            draws = latent.draw(groups, size, self.random("latent"))
-            if from_data and isinstance(latent, Particles):
-                z = latent.around(chosen(self.global_step).to(self.device), draws.normals)
-            else:
-                z = latent(draws)
-            y = None if batch.y is None else self.ranks.share(batch.y)
-            generated = self.generate(self.ranks.share(z.flatten(0, 1))[:, None], y)[:, 0]
-            self._transport(generated, self.ranks.share(batch.x), groups, size)
-
-        def scores() -> Tensor:
-            """Each held-out image's energy score, against the samples of its part."""
-            random, parts = self.random("validation", 0), []
-            for real in self._held_out(held):
-                samples = self.model(latent.draw(len(real.x), 2, random), real.y).flatten(2)
-                first, second = samples.unbind(1)
-                to_truth = torch.cdist(real.x.flatten(1), samples.flatten(0, 1)).mean(1)
-                parts.append(to_truth - torch.cdist(first, second).mean() / 2)
-            return torch.cat(parts)
-
-        # The score is blind to fine detail, which more steps do improve: it only catches harm.
-        judge = scores if len(held) else None
-        return Stage("score", steps, self.model, rows, train, judge, leniency=3.0, patience=steps)
-
-    def _transport(self, generated: Tensor, real: Tensor, groups: int, size: int) -> None:
-        learned = self.hparams.cost == "learned"
-        if learned:
-            # The features climb the divergence and the generator descends it, in one backward pass.
-            generated = 2 * generated.detach() - generated
-        self.features.train(learned)
-        with self.mixed_precision():
-            features = self.features(torch.cat([generated, real])).flatten(1).to(real.dtype)
-        if learned:
-            features = functional.normalize(features)  # Or they would gain by growing.
-        pairs = self.ranks.spliced(torch.stack(features.chunk(2), 1), groups * size)
-        pairs = pairs.unflatten(0, (groups, size))
-        pairs = pairs - pairs.detach().mean((1, 2), keepdim=True)
-        unit = pairs.detach().square().sum(-1).mean().sqrt().clamp(min=1e-12)
-        value = pairs.sum()  # If it is not finite, `descend` skips the update.
-        if value.isfinite():
-            samples, images = (pairs / unit).unbind(2)
-            value = local_divergence(samples, images, self.hparams.eps).mean()
-        self.descend(-value if learned else value, *self.moving(), "features", clip=10.0)
-        self.record("loss", value / self.ranks.count)
+    def batch_context(self, batch: Any) -> BatchContext:
+        context = super().batch_context(batch)
+        if self._decodes and self.recipe.group_size and not self.pretraining:
+            return replace(context, assignments=self.objective.neighbourhoods)
+        return context

@@ -1,15 +1,25 @@
 """A conditional generator whose critic is in closed form."""
 
-from typing import Any
+from os import PathLike
+
+from torch import Tensor, nn
 
 from lgan.data import Rows
 from lgan.errors import InputError
-from lgan.modules.building import Group, LatentKind
+from lgan.model import Model
 from lgan.modules.conditional import ConditionalGAN
-from lgan.modules.muon import Muon
-from lgan.modules.stages import Stage
-
-RATE, IMAGE_RATE, IMAGE_WEIGHT_DECAY = 2e-3, 5e-3, 0.3
+from lgan.modules.options import (
+    LatentLaw,
+    Loss,
+    Network,
+    OptimizerFactory,
+    SchedulerFactory,
+    check_options,
+    refuse_unused,
+)
+from lgan.modules.steps import scored
+from lgan.objectives.base import as_objective
+from lgan.recipes import Recipe, Setting, kernel_score_recipe
 
 
 class KernelScoreGAN(ConditionalGAN):
@@ -19,26 +29,28 @@ class KernelScoreGAN(ConditionalGAN):
 
     Args:
         draws: Samples for each condition in a step. By default 8, or 3 of an image.
-        bandwidth: h, in encoded units. By default it is the finest scale that the data shows.
-        latent: The fixed latent's law.
+        bandwidth: h, in encoded units. By default it is half the typical distance from an x to
+            the closest x among rows with a similar y.
+        latent: The fixed latent's law, or a network from standard normal noise to z. If it takes a
+            second argument, that is y's features.
         latent_dim: By default, the size of x, up to 128. For images, noise at every scale.
         width: The default generator's width.
         depth: Its number of hidden layers.
         detrend: Take a linear regression of x on y out before the default networks.
         lr: The generator's learning rate. By default 2e-3, or 5e-3 for images.
         batch_size: Rows in a step, over all processes. By default 256, or up to 48 images.
-        validation_fraction: The share of rows that choose the weights and when to stop.
-        settle: Warm up and decay the learning rates, and average the weights.
-        seed: Seeds the weights and every draw.
+        objective: A callable of (generated, real) that returns a scalar, in place of the score.
+            `generated` is (rows, draws, *x_shape), and `real` is (rows, *x_shape).
+        generator: A network from z and y's features to x, or a function of (latent_dim, x_shape,
+            feature_shape) that makes one.
+        validation_fraction, settle, seed, optimizer, lr_scheduler, init: As in `SinkhornGAN`.
     """
-
-    starts_from_data = True
 
     def __init__(
         self,
         draws: int | None = None,
         bandwidth: float | None = None,
-        latent: LatentKind = "gaussian",
+        latent: LatentLaw | nn.Module = "gaussian",
         latent_dim: int | None = None,
         width: int | None = None,
         depth: int | None = None,
@@ -47,29 +59,45 @@ class KernelScoreGAN(ConditionalGAN):
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
         settle: bool = True,
-        seed: int = 0,
+        seed: int | None = None,
+        *,
+        objective: Loss | None = None,
+        generator: Network = None,
+        optimizer: OptimizerFactory = None,
+        lr_scheduler: SchedulerFactory = None,
+        init: str | PathLike | Model | None = None,
     ) -> None:
-        super().__init__()
-        self.save_hyperparameters(logger=False)
-        self.check_hyperparameters("bandwidth", "width", "depth", "draws")
+        super().__init__(
+            init,
+            latent=latent,
+            objective=objective,
+            generator=generator,
+            optimizer=optimizer,
+            lr_scheduler=lr_scheduler,
+        )
+        self.save_hyperparameters()
+        check_options(self.hparams, "bandwidth", "width", "depth", "draws")
         if draws is not None and draws < 2:
             raise InputError(f"draws must be at least 2, but got {draws}.")
+        if generator is not None:
+            refuse_unused(self, ["width", "depth"], "you passed a generator")
+        if objective is not None:
+            refuse_unused(self, ["bandwidth"], "you passed an objective")
 
-    def parameter_groups(self) -> dict[str, Group]:
-        groups = super().parameter_groups()
-        weights, rate = groups["generator"].parameters, self.hparams.lr
-        if self.makes_images:
-            return groups | {
-                "generator": Group(weights, rate or IMAGE_RATE, IMAGE_WEIGHT_DECAY, Muon)
-            }
-        return groups | {"generator": Group(weights, rate or RATE)}
+    @scored
+    def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
+        if self.pretraining:
+            return self.pretraining.loss(batch)
+        assert batch.y is not None
+        generated = self.draw(batch.y, self.recipe.draws)
+        return self.plus_extra_loss(self.objective(generated, batch.x), generated, batch)
 
-    def generator_stage(self, **common: Any) -> Stage:
-        return Stage("score", 10_000, train=self._train, **common)
+    def choose_recipe(self, setting: Setting) -> Recipe:
+        return kernel_score_recipe(self.options(), setting)
 
-    def _train(self, batch: Rows) -> None:
-        rows = self.own_rows(batch)
-        count = self.hparams.draws or (3 if self.makes_images else 8)
-        draws = self.own_draws(self.batch_size, count, "latent")
-        generated = self.samples_for(rows, draws)
-        self.update_generator(self.row_scores(generated, rows.x), generated, rows)
+    def build_training_parts(self) -> None:
+        super().build_training_parts()
+        self.objective = as_objective(self.parts.get("objective", self._mean_score))
+
+    def _mean_score(self, generated: Tensor, real: Tensor) -> Tensor:
+        return self.row_scores(generated, real).mean()

@@ -1,195 +1,132 @@
-"""The second layer of every module: what a checkpoint holds, and when a run may resume from it."""
+"""What a checkpoint and a state dict hold, and when a run may resume from one.
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict
+A checkpoint has the chosen model under "lgan", and the weights in training as its state dict.
+"""
+
+import json
+from dataclasses import replace
 from os import PathLike
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
-from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
+import torch
+from torch import Tensor
 
 from lgan.errors import InputError, TrainingError
-from lgan.model import Model
 from lgan.model.files import matching
-from lgan.modules.building import BuiltModule, own_hyperparameters
-from lgan.modules.checkpoint_io import SafeCheckpointIO, use_safe_checkpoint_io
-from lgan.modules.particle_plan import ParticlePlan
-from lgan.modules.stages import Course
+from lgan.modules import building, options
+from lgan.recipes import Recipe
+from lgan.training.checkpoint_io import SafeCheckpointIO
+from lgan.training.progress import FitProgress
 
-# Options that are read afresh at each step. The rest shaped the networks, the split or the scores.
-ADJUSTABLE = (
-    *("lr", "critic_lr", "batch_size", "data_batch_size", "draws", "critic_steps"),
-    *("eps", "penalty", "y_penalty", "score_weight", "kernel"),
-)
-ADJUSTABLE_PARTICLES = ("lr",)
+if TYPE_CHECKING:
+    from lgan.modules.base import BaseGAN
+
+DESCRIPTION = "_extra_state"
 
 
-class SavedModule(BuiltModule):
-    """Saves the chosen model under "lgan", and what resuming needs under "lgan_training"."""
+def description(module: "BaseGAN") -> Tensor:
+    """What builds the module's networks, as bytes of JSON, so that a state dict is all tensors."""
+    contents = {}
+    if module.is_built:
+        origin = {name: module.model.origin.get(name) for name in ("recipe", "operator")}
+        contents = module.model.describe() | {"origin": origin}
+    text = json.dumps(contents, default=lambda value: value.tolist())
+    return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
 
-    adjustable: tuple[str, ...] = ADJUSTABLE
-    """The hyperparameters that may differ from those of a checkpoint."""
-    course: Course
-    _saved_course: dict[str, Any] | None = None
-    _under_way = False
-    _fingerprint: str | None = None
-    _returning = False
-    _set_aside: dict[str, Any] | None = None
-    """The weights in training, once `stop_early` has put the finished model in their place."""
 
-    def setup(self, stage: str) -> None:
-        use_safe_checkpoint_io(self.trainer)
-        if stage == "fit":
-            self._check_rows()
-        super().setup(stage)
+def build_for_state(module: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Before weights are loaded, build the networks that they belong in."""
+    saved = state.get(prefix + DESCRIPTION)
+    if saved is None or saved.cpu().byte().equal(description(module)):
+        return
+    if contents := json.loads(saved.cpu().byte().numpy().tobytes()):
+        options.refuse_other_architecture(module, Recipe.from_dict(contents["origin"]["recipe"]))
+        building.restore(module, contents)
+        module.to(module.device, state[f"{prefix}model.latent.temperature"].dtype)
+        if module.attached_trainer is None or module.trainer.state.status != "running":
+            module.progress = FitProgress()
 
-    def _check_rows(self) -> None:
-        fingerprint, strategy = self.data.fingerprint(), self.trainer.strategy
-        if not strategy.reduce_boolean_decision(strategy.broadcast(fingerprint) == fingerprint):
-            raise InputError(
-                "The processes have different rows. Each runs your whole script, so seed whatever "
-                "makes the data. lgan seeds a simulator's global NumPy, torch and random draws."
+
+def save(module: "BaseGAN", checkpoint: dict[str, Any]) -> None:
+    if "lgan" in checkpoint:
+        return
+    if module.trainer.should_stop:
+        module.stop_early()
+    progress = module.progress
+    checkpoint["state_dict"] = progress.set_aside or checkpoint["state_dict"]
+    for name, values in checkpoint["state_dict"].items():
+        if isinstance(values, Tensor) and values.isnan().any():
+            raise TrainingError(
+                f"{name} holds NaN at step {module.global_step}, so nothing was saved. Check "
+                "your own networks and callbacks, and resume from the last checkpoint."
             )
-        if self.facts and self._fingerprint not in (None, fingerprint):
-            raise InputError("This module was fitted to other rows. Fit a new one to these.")
-        self._fingerprint = fingerprint
-
-    @contextmanager
-    def chosen_weights(self) -> Iterator[Model]:
-        """The model with the best weights so far, in place of those in training."""
-        run = self.course.run if self._in_training else None
-        with run.using(run.best_so_far) if run else nullcontext():
-            yield self.model
-
-    @property
-    def _in_training(self) -> bool:
-        return self._under_way and not self.course.finished and self._set_aside is None
-
-    def stop_early(self) -> None:
-        """Choose and calibrate the model of a fit that is cut short. All ranks must call it."""
-        if self._in_training:
-            self._set_aside = {k: v.to("cpu", copy=True) for k, v in self.state_dict().items()}
-            with self.seeded("stop"):
-                self.course.cut_short()
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if self.trainer.should_stop:
-            self.stop_early()
-        checkpoint["state_dict"] = self._set_aside or checkpoint["state_dict"]
-        for name, values in checkpoint["state_dict"].items():
-            if values.isnan().any():
-                raise TrainingError(
-                    f"{name} holds NaN at step {self.global_step}, so nothing was saved. Check "
-                    "your own networks and callbacks, and resume from the last checkpoint."
-                )
-        checkpoint.update(self._contents())
-
-    def _contents(self) -> dict[str, Any]:
-        with self.chosen_weights() as model:
-            contents = model.contents()
-        training = {
-            "facts": self.facts,
-            "rows": self._fingerprint,
-            "particle_plan": self.particle_plan and asdict(self.particle_plan),
-            "course": self.course.state_dict() if self._under_way else self._saved_course,
-        }
-        return {"lgan": contents, "lgan_training": training}
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        model, training = checkpoint["lgan"], checkpoint["lgan_training"]
-        saved = own_hyperparameters(model["origin"]["hyperparameters"])
-        resuming = self._trainer is not None and self._trainer.state.fn == "fit"
-        if resuming:
-            self._check_resume(checkpoint)
-        elif self._trainer is not None and saved.keys() == own_hyperparameters(self.hparams).keys():
-            self.hparams.update(saved, seed=self.hparams.seed)  # A test draws from its own seed.
-        if self._trainer is None or resuming:
-            _refuse_changes(own_hyperparameters(self.hparams), saved, self.adjustable)
-        if not resuming:
-            # Only a resumed fit wants the weights in training. All else wants the chosen ones.
-            chosen = {f"model.{key}": value for key, value in model["weights"].items()}
-            checkpoint["state_dict"] = {**checkpoint["state_dict"], **chosen}
-        with matching("The checkpoint", type(self)):
-            self._take(model, training)
-            self.load_state_dict(checkpoint["state_dict"])
-        if self._trainer is not None:
-            self._adopt_encodings()
-
-    def _take(self, model: dict[str, Any], training: dict[str, Any]) -> None:
-        if self.particle_plan is None and training["particle_plan"]:
-            self.particle_plan = ParticlePlan(**training["particle_plan"])
-        self._restore(model, training["facts"])
-        self._saved_course, self._fingerprint = training["course"], training["rows"]
-        self._under_way, self._set_aside = False, None
-
-    def _check_resume(self, checkpoint: dict[str, Any]) -> None:
-        training, step = checkpoint["lgan_training"], checkpoint["global_step"]
-        trained = checkpoint["lgan"]["origin"]["class"].rpartition(".")[2]
-        if trained != type(self).__name__:
-            raise InputError(f"The checkpoint is of a {trained}, not a {type(self).__name__}.")
-        if "optimizer_states" not in checkpoint:
-            raise InputError("The checkpoint was saved with weights only, so it can't resume.")
-        if training["rows"] != self._fingerprint:
-            raise InputError(
-                "The checkpoint was trained on other rows. Resume with the same data, "
-                "test_fraction and seed, or start a new run."
-            )
-        if self.particle_plan is not None:
-            if training["particle_plan"] is None:
-                raise InputError("The checkpoint has a fixed latent: leave ParticleLatent out.")
-            plan = asdict(self.particle_plan)
-            _refuse_changes(plan, training["particle_plan"], ADJUSTABLE_PARTICLES)
-        earliest_end = step + (not (training["course"] or {}).get("finished"))
-        if 0 <= self.trainer.max_steps < earliest_end:
-            raise InputError(
-                f"The checkpoint is at step {step}, so max_steps={self.trainer.max_steps} leaves "
-                "nothing to train. Raise it, or use the checkpoint as it is."
-            )
-
-    @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
-        cls,
-        checkpoint_path: str | PathLike[str],
-        map_location: Any = None,
-        weights_only: bool | None = None,
-        **changes: Any,
-    ) -> Self:
-        """The module with its chosen weights, on the CPU or the device `map_location`.
-
-        It builds this class, whichever one the file names, and reads only primitives and tensors.
-        """
-        checkpoint = SafeCheckpointIO().load_checkpoint(checkpoint_path)
-        with matching(checkpoint_path, cls):
-            module = cls._construct(checkpoint["lgan"]["origin"], **changes)
-        module.on_load_checkpoint(checkpoint)
-        return module if map_location is None else module.to(map_location)
-
-    # In a notebook, Lightning trains in forked processes and brings back the state dict alone. The
-    # first process has built no networks to put it in, so their description travels inside it.
-
-    def on_fit_end(self) -> None:
-        self._returning = isinstance(self.trainer.strategy.launcher, _MultiProcessingLauncher)
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        state = super().state_dict(*args, **kwargs)
-        return {**state, **self._contents()} if self._returning else state
-
-    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-        if "lgan" in state_dict:
-            state_dict = dict(state_dict)
-            self._take(state_dict.pop("lgan"), state_dict.pop("lgan_training"))
-        return super().load_state_dict(state_dict, *args, **kwargs)
+    with module.chosen_weights() as model:
+        checkpoint["lgan"] = model.contents()
+    training = {"rows": progress.fingerprint, "schedule": progress.schedule_state()}
+    checkpoint["lgan_training"] = training
 
 
-def _refuse_changes(
-    given: dict[str, Any], saved: dict[str, Any], adjustable: tuple[str, ...]
-) -> None:
-    def plain(value: Any) -> Any:  # A YAML file gives a list for a tuple.
-        return list(value) if isinstance(value, tuple) else value
+def load(module: "BaseGAN", checkpoint: dict[str, Any]) -> None:
+    """Build the checkpoint's networks, and leave it with the state dict that they should get."""
+    if checkpoint.get("lgan_loaded") is module:
+        return
+    contents, training = checkpoint["lgan"], checkpoint["lgan_training"]
+    saved = options.own_hyperparameters(contents["origin"]["hyperparameters"])
+    given, trainer = options.own_hyperparameters(module.hparams), module.attached_trainer
+    recipe, state = Recipe.from_dict(contents["origin"]["recipe"]), checkpoint["state_dict"]
+    resuming = trainer is not None and trainer.state.fn == "fit"
+    if resuming:
+        _check_resume(module, checkpoint, recipe)
+    if trainer is None or resuming:
+        options.refuse_changes(given, saved | {"seed": recipe.seed}, module.adjustable)
+        recipe = options.adjusted(recipe, given, module.particles)
+    else:  # A test may draw from a seed of its own.
+        module.hparams.update({k: v for k, v in saved.items() if k in given and k != "seed"})
+    if not resuming:  # Only a resumed fit wants the weights in training.
+        state = state | {f"model.{key}": value for key, value in contents["weights"].items()}
+    whole = resuming or building.has_training_parts(module, recipe)
+    with matching("The checkpoint", type(module)):
+        origin = contents["origin"] | {"recipe": recipe.to_dict()}
+        building.restore(module, contents | {"origin": origin}, whole)
+        module.to(module.device, state["model.latent.temperature"].dtype)
+        own = module.state_dict()
+        state = state if whole else {key: state[key] for key in state if key in own}
+        checkpoint["state_dict"] = state | {DESCRIPTION: own[DESCRIPTION]}
+        module.load_state_dict(checkpoint["state_dict"], strict=module.strict_loading)
+    module.progress = FitProgress(training["rows"], saved_schedule=training["schedule"])
+    module.forget_source()
+    checkpoint["lgan_loaded"] = module
 
-    for name, value in given.items():
-        if name in saved and name not in adjustable and plain(value) != plain(saved[name]):
-            raise InputError(
-                f"{name} is {value!r}, but the checkpoint was trained with {saved[name]!r}, and it "
-                "can't change. Keep that value, or start a new run."
-            )
+
+def open_checkpoint(kind: Any, path: str | PathLike[str], changes: dict[str, Any]) -> Any:
+    checkpoint = SafeCheckpointIO().load_checkpoint(path)
+    with matching(path, kind):
+        module = kind.from_origin(checkpoint["lgan"]["origin"], **changes)
+    load(module, checkpoint)
+    module.on_load_checkpoint(checkpoint)  # A subclass's may read what it added.
+    return module
+
+
+def _check_resume(module: "BaseGAN", checkpoint: dict[str, Any], recipe: Recipe) -> None:
+    training, step = checkpoint["lgan_training"], checkpoint["global_step"]
+    trained = checkpoint["lgan"]["origin"]["class"].rpartition(".")[2]
+    if trained != type(module).__name__:
+        raise InputError(f"The checkpoint is of a {trained}, not a {type(module).__name__}.")
+    if "optimizer_states" not in checkpoint:
+        raise InputError("The checkpoint was saved with weights only, so it can't resume.")
+    if training["rows"] != module.progress.fingerprint:
+        raise InputError(
+            "The checkpoint was trained on other rows. Resume with the same data, test_fraction "
+            "and seed, or fine-tune its model on these with init."
+        )
+    known = {name for name in ("generator", "latent") if checkpoint["lgan"][name]}
+    needed = {name: kind for name, kind in recipe.parts.items() if name not in known}
+    building.refuse_missing_parts(module, replace(recipe, parts=needed))
+    for name in module.parts.keys() - recipe.parts.keys():
+        raise InputError(f"The checkpoint was trained with the default {name}, so leave it out.")
+    earliest_end = step + (not (training["schedule"] or {}).get("finished"))
+    if 0 <= module.trainer.max_steps < earliest_end:
+        raise InputError(
+            f"The checkpoint is at step {step}, so max_steps={module.trainer.max_steps} leaves "
+            "nothing to train. Raise it, or use the checkpoint as it is."
+        )

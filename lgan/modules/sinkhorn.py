@@ -1,41 +1,39 @@
 """The Sinkhorn GAN of Genevay et al. (2018), with the learned latent of Luise et al. (2020)."""
 
-import math
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Literal
+from dataclasses import replace
+from os import PathLike
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from lgan.data import Rows
-from lgan.encoding import Encoding
-from lgan.errors import ConvergenceError, InputError, TrainingError
-from lgan.latents import Draws, Latent, Particles
-from lgan.latents.embedding import Embedding, principal_embedding
-from lgan.latents.mixture import fit_mixture
+from lgan.errors import InputError
+from lgan.latents import Latent
 from lgan.model import Model
+from lgan.model.sampler import BatchContext
 from lgan.modules.base import BaseGAN
-from lgan.modules.building import LatentKind, check_choice
-from lgan.modules.image_sizes import rows_within
-from lgan.modules.neighbourhoods import Frames, Neighbourhoods, couple
-from lgan.modules.particle_plan import ParticlePlan
-from lgan.modules.stages import Stage
-from lgan.nets import UNetGenerator, is_image
+from lgan.modules.options import (
+    LatentLaw,
+    Loss,
+    Network,
+    OptimizerFactory,
+    SchedulerFactory,
+    check_choice,
+    check_options,
+    refuse_unused,
+)
+from lgan.modules.steps import scored
 from lgan.nets.mlp import MLPGenerator, activations_per_layer
-from lgan.objectives.divergences import GeomlossObjective, SinkhornObjective, local_divergence
-from lgan.objectives.scores import kernel_score
+from lgan.objectives import Geomloss, LocalSinkhorn, Sinkhorn
+from lgan.objectives.base import as_objective
+from lgan.recipes import Recipe, Setting, cloud_recipe
+from lgan.training.placing import place_particles
 from lgan.transport.gpu import FusedKernel
 from lgan.transport.sharded import sharded_kernel
 
-Objective = Literal["auto", "local", "sinkhorn", "geomloss", "energy", "gaussian", "laplacian"]
-Parts = tuple[Callable[[int], Tensor], Callable[[Rows], None], Callable[[], Tensor]]
-LOCAL_EPS = 0.3
-SOLVED_TOGETHER = 32  # Neighbourhoods. Larger batches are several solves, which ranks share out.
-GLOBAL_EPS = 0.003
+ObjectiveName = Literal["auto", "local", "sinkhorn", "geomloss", "energy", "gaussian", "laplacian"]
 SCORED_DRAWS = 64
-FEWEST_JUDGES = 60
-SCORE_BANDWIDTH = 0.1  # In a neighbourhood's frame, where its variance is 1.
 
 
 class SinkhornGAN(BaseGAN):
@@ -43,35 +41,44 @@ class SinkhornGAN(BaseGAN):
 
     Args:
         objective: "sinkhorn" is lgan's converged S_eps between a batch of samples and one of data.
-            "local" is an unbiased S_eps inside each particle's neighbourhood, and needs particles
-            that start from the data. "auto" is "local" where it can be, and else "sinkhorn".
-            "geomloss" is geomloss's Sinkhorn, and "energy", "gaussian" and "laplacian" its MMDs.
+            "local" is an unbiased S_eps, inside each particle's neighbourhood if particles start
+            from the data. "auto" is "local" with such particles, and else "sinkhorn". "geomloss"
+            is geomloss's Sinkhorn, and "energy", "gaussian" and "laplacian" its MMDs. Your own is
+            any callable of (generated, real) that returns a scalar.
         eps: The regularisation, in squared encoded units. By default it is 0.003 of the data's
             variance. For "local" it is a share of each neighbourhood's variance, 0.3 by default.
+            The Gaussian and Laplacian MMDs have the width sqrt(eps / 2).
         rho: Makes "sinkhorn" or "geomloss" unbalanced, with this weight on the marginals.
         p: The exponent of the cost for "geomloss".
-        latent: The fixed latent's law.
-        latent_dim: By default, the number of directions in which the data varies.
+        latent: The fixed latent's law, or a network from standard normal noise to z.
+        latent_dim: By default, the number of directions in which the data varies, up to 256.
         latent_mean: The fixed latent's mean in each coordinate.
-        widths: The generator's hidden layers. By default three, sized to the data, and for images
-            a convolutional network.
+        widths: The default generator's hidden layers. By default three of 128 or 256, and for
+            images a convolutional network.
         activations: One name for all hidden layers, or one for each.
         lr: The generator's learning rate.
         batch_size: Samples in a step, over all processes.
-        data_batch_size: Rows of data in a step, unless "local". By default 1,024, or all if fewer.
-        validation_fraction: The share of rows that choose the weights and when to stop.
-        settle: Warm up and decay the learning rates, and average the weights.
-        seed: Seeds the weights and every draw.
+        data_batch_size: Rows of data in a step, or all if there are fewer. "local" takes as many
+            rows as samples.
+        validation_fraction: The share of rows, up to 2,000, that choose the weights and when to
+            stop. 0 trains on all rows, and keeps the last weights.
+        settle: Warm up and decay the learning rates, and keep an EMA of the weights.
+        seed: Seeds the weights and every draw. By default that of `seed_everything`, or else 0.
         kernel: "fused" solves "sinkhorn" with the Triton operator, which needs CUDA.
+        stratified: Stratify a step's draws of z, which lowers the gradient's noise.
+        generator: A network from z to x, or a function of (latent_dim, x_shape) that makes one.
+        optimizer: A function of the parameters, such as `partial(torch.optim.SGD, lr=0.1)`.
+        lr_scheduler: A function of the optimiser. It is stepped at every update.
+        init: A trained model, or its file, to go on from.
     """
 
     def __init__(
         self,
-        objective: Objective = "auto",
+        objective: ObjectiveName | Loss = "auto",
         eps: float | None = None,
         rho: float | None = None,
         p: Literal[1, 2] = 2,
-        latent: LatentKind = "gaussian",
+        latent: LatentLaw | nn.Module = "gaussian",
         latent_dim: int | None = None,
         latent_mean: float = 0.0,
         widths: list[int] | None = None,
@@ -81,221 +88,118 @@ class SinkhornGAN(BaseGAN):
         data_batch_size: int = 1024,
         validation_fraction: float = 0.1,
         settle: bool = True,
-        seed: int = 0,
+        seed: int | None = None,
         kernel: Literal["auto", "fused"] = "auto",
+        *,
+        stratified: bool = True,
+        generator: Network = None,
+        optimizer: OptimizerFactory = None,
+        lr_scheduler: SchedulerFactory = None,
+        init: str | PathLike | Model | None = None,
     ) -> None:
-        super().__init__()
-        self.save_hyperparameters(logger=False)
-        self.check_hyperparameters("eps", "rho", "data_batch_size")
-        check_choice("objective", objective, Objective)
+        super().__init__(
+            init,
+            objective=objective,
+            latent=latent,
+            generator=generator,
+            optimizer=optimizer,
+            lr_scheduler=lr_scheduler,
+        )
+        self.save_hyperparameters()
+        check_options(self.hparams, "eps", "rho", "data_batch_size")
         check_choice("p", p, Literal[1, 2])
         check_choice("kernel", kernel, Literal["auto", "fused"])
+        activations_per_layer([1] * 3 if widths is None else widths, activations)
+        if generator is not None:
+            refuse_unused(self, ["widths", "activations"], "you passed a generator")
+        if not isinstance(objective, str):
+            refuse_unused(self, ["eps", "rho", "p", "kernel"], "you passed an objective")
+            return
+        check_choice("objective", objective, ObjectiveName)
+        if objective == "energy":
+            refuse_unused(self, ["eps"], "the energy distance has no scale")
         if kernel == "fused" and objective != "sinkhorn":
             raise InputError(f'kernel="fused" needs objective="sinkhorn", not "{objective}".')
-        activations_per_layer([1] * 3 if widths is None else widths, activations)
         if p != 2 and objective != "geomloss":
             raise InputError(f'p={p} needs objective="geomloss": the others have a fixed cost.')
         if rho is not None and objective not in ("auto", "sinkhorn", "geomloss"):
             raise InputError(
                 f'rho needs the objective "sinkhorn" or "geomloss", not "{objective}".'
             )
-        self.scheduled_eps: float | None = None
-        """An EpsSchedule sets this before each step."""
 
-    def build_generator(self) -> nn.Module:
-        """A network from z (rows, latent_dim) to encoded x (rows, *x_shape)."""
-        widths = self.hparams.widths
-        if widths is None and is_image(self.x_shape) and not self.facts["from_data"]:
-            return UNetGenerator(self.latent_dim, self.x_shape)
-        if widths is None:
-            small = math.prod(self.x_shape) <= 8 or self.facts["rows"] < 1_000
-            widths = [128 if small else 256] * 3
-        return MLPGenerator(
-            self.latent_dim, self.x_shape, widths, self.hparams.activations, self.facts["from_data"]
+    @scored
+    def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
+        """One iteration of Algorithm 1. The gradient of the loss moves both T and the particles."""
+        generated = self.model.rsample(self.recipe.batch_size)  # x_j = T(z_{i_j} + w_j)
+        return self.objective(generated, batch.x)  # S_eps(mu, rho_n)
+
+    def describe_rows(self, setting: Setting) -> Setting:
+        source = self.source
+        x = source.for_pca()
+        variance = float(source.pca(x[:: max(1, len(x) // 10_000)]).square().sum(1).mean())
+        # A trained model's particles can be found among new rows only through lgan's generator.
+        is_hidden = setting.trained is not None and not setting.trained.offsets
+        return replace(
+            setting,
+            rank=len(source.pca.axes),
+            variance=variance,
+            rescale_x=source.x_units is not None,
+            assignable=setting.assignable and not is_hidden,
         )
 
-    def build_model(self, latent: Latent, x: Encoding, y: Encoding | None) -> Model:
-        return Model(latent, self.build_generator(), x)
+    def choose_recipe(self, setting: Setting) -> Recipe:
+        own = self.parts.get("latent")
+        dim = own.dim if isinstance(own, Latent) else self.hparams.latent_dim
+        recipe = cloud_recipe({**self.hparams, "latent_dim": dim}, setting)
+        if recipe.objective == "local":
+            refuse_unused(self, ["data_batch_size"], "the local objective pairs rows with samples")
+        return recipe
 
-    def start(self) -> None:
-        x, plan, objective = self.data.train.x, self.particle_plan, self.hparams.objective
-        # An image's particles start from the data only on request: ImageGAN does that better.
-        sampled = is_image(x.shape[1:]) and not (
-            plan and (plan.start == "data" or objective == "local")
-        )
-        x = x[self.split_rows()[0][: rows_within(x.shape[1:], 2**20)]] if sampled else x[:]
-        embedding = principal_embedding(x)
-        natural_dim = len(embedding.axes)
-        dim = self.hparams.latent_dim or natural_dim
-        # Projecting to fewer dimensions than the data has would fold it onto itself.
-        from_data = (
-            plan is not None
-            and not sampled
-            and (
-                plan.start == "data"
-                or (plan.start == "auto" and (dim >= natural_dim or objective == "local"))
-            )
-        )
-        local = from_data and not self.data.fresh
-        if objective == "auto":
-            objective = "local" if local and self.hparams.rho is None else "sinkhorn"
-        if objective == "local" and not local:
-            raise InputError(
-                'The objective "local" needs fixed rows, and particles that start from them.'
-            )
-        variance = float(embedding(x[:: max(1, len(x) // 10_000)]).square().sum(1).mean())
-        self.facts |= {"from_data": from_data, "objective": objective, "variance": variance}
-        if plan is None or not from_data:
-            self.assemble(
-                self.plain_latent(dim, self.hparams.latent_mean), self.data.x_encoding, None
-            )
+    def build_training_parts(self) -> None:
+        name: Any = self.recipe.objective
+        eps, options = self.recipe.eps, self.hparams
+        if "objective" in self.parts:
+            self.objective = as_objective(self.parts["objective"])
+        elif name == "local" and eps:
+            self.objective = LocalSinkhorn(eps, self.recipe.group_size)
+        elif name == "sinkhorn" and eps:
+            kernel = FusedKernel if options.kernel == "fused" else sharded_kernel
+            self.objective = Sinkhorn(eps, options.rho, kernel)
         else:
-            self._start_from_data(
-                plan, embedding if dim == natural_dim else principal_embedding(x, dim)
-            )
+            self.objective = Geomloss(name, eps, options.p, options.rho)
 
-    def _start_from_data(self, plan: ParticlePlan, embedding: Embedding) -> None:
-        self.refuse_fixed_latent_options()
-        points, random = embedding(self.data.train.x[:]), self.random("particles", 0)
-        order, held_out = self.split_rows()
-        fitted = points[order[held_out:]]
-        if plan.count is not None and plan.count > len(fitted):
-            raise InputError(
-                f"{plan.count} particles can't start from {len(fitted)} rows: "
-                'lower count, or use start="random".'
-            )
-        # Held-out rows set no shape, so they can judge shapes. They do count towards the masses.
-        mixture = fit_mixture(fitted, plan.count, random, finest=plan.noise is not None)
-        self.facts["owners"], masses = couple(mixture, points, random)
-        mixture = mixture._replace(weights=masses)
-        self.facts |= {"axes": mixture.axes().float(), "embedding": embedding.axes}
-        framed = not self.overrides("build_generator")
-        particles = Particles.from_mixture(mixture, plan.noise, plan.radius_around(points), framed)
-        self.assemble(particles, self.data.x_encoding, None)
-        if isinstance(generator := self.model.generator, MLPGenerator) and generator.residual:
-            generator.start_at(*embedding, gain=float(particles.weights @ particles.units))
+    def start(self, from_scratch: bool) -> None:
+        generator = self.default_generator
+        if self.recipe.latent_kind == "mixture":
+            place_particles(self, from_scratch)
+        elif from_scratch and self.source.x_units and isinstance(generator, MLPGenerator):
+            generator.rescale(*self.source.x_units)
 
-    @property
-    def eps(self) -> float:
-        local = self.facts["objective"] == "local"
-        default = LOCAL_EPS if local else GLOBAL_EPS * (self.facts["variance"] or 1.0)
-        return self.scheduled_eps or self.hparams.eps or default
+    def draw_rows(self) -> Tensor:
+        split, random, recipe = self.source.split, self.random("rows"), self.recipe
+        if recipe.group_size:
+            return self.objective.draw_rows(split.rest, recipe.batch_size, random)
+        count = recipe.batch_size if recipe.objective == "local" else self.hparams.data_batch_size
+        takes_all = len(split.rest) <= count and recipe.objective != "local"
+        if isinstance(self.objective, Sinkhorn):
+            self.objective.same_rows = takes_all and not self.data.fresh
+        return split.rest if takes_all else split.draw(count, random)
 
-    def plan_stages(self) -> list[Stage]:
-        order, held_out = self.split_rows()
-        held, rest = order[:held_out], order[held_out:]
-        local = self.facts["objective"] == "local"
-        rows, train, scores = (self._local_parts if local else self._global_parts)(held, rest)
-        count = self.facts["rows"]
-        fewest = 300 if self.facts["from_data"] else 3_000
-        steps = int(min(max(min(1.5 * count, 60 * math.sqrt(count)), fewest), 8_000))
-        return [
-            Stage(
-                "score",
-                steps,
-                self.model,
-                rows,
-                train,
-                scores if held_out else None,
-                # The score is blind to detail finer than its noise, which more steps do improve.
-                # But too few held-out rows can't see memorising, so then a gain must show.
-                leniency=-2.0 if local and held_out < FEWEST_JUDGES else 2.0,
-                patience=8 if self.facts["from_data"] else 20,
-            )
-        ]
+    def batch_context(self, batch: Any) -> BatchContext:
+        context = super().batch_context(batch)
+        if isinstance(self.objective, LocalSinkhorn):  # Its two halves must be independent.
+            return replace(context, assignments=self.objective.neighbourhoods)
+        return replace(context, stratified=self.hparams.stratified)
 
-    def _update(self, generated: Tensor, total: int, loss: Callable[[Tensor], Tensor]) -> None:
-        whole = self.ranks.spliced(generated.flatten(2), total)
-        # A sum is not finite if any term isn't, and makes `descend` skip the update.
-        try:
-            value = loss(whole) if math.isfinite(whole.detach().sum()) else whole.sum()
-        except ConvergenceError as error:
-            raise TrainingError(
-                f"Transport did not converge at step {self.global_step}, with eps={self.eps:g}. "
-                "Raise eps, or lower lr if the samples have run away."
-            ) from error
-        self.descend(value, *self.moving())
-        if self.is_logging:
-            self.record("loss", value / self.ranks.count)
-            self.record("eps", self.eps / self.ranks.count)
-
-    def _global_parts(self, held: Tensor, rest: Tensor) -> Parts:
-        name, hparams, latent = self.facts["objective"], self.hparams, self.model.latent
-        kernel = FusedKernel if hparams.kernel == "fused" else sharded_kernel
-        same_rows = len(rest) <= hparams.data_batch_size and not self.data.fresh
-        objective = (
-            SinkhornObjective(hparams.rho, kernel, self.facts if same_rows else None)
-            if name == "sinkhorn"
-            else GeomlossObjective(name, hparams.p, hparams.rho)
-        )
-
-        def rows(step: int) -> Tensor:
-            if len(rest) <= hparams.data_batch_size:
-                return rest
-            random = self.random("rows", step)
-            return rest[torch.randint(len(rest), (hparams.data_batch_size,), generator=random)]
-
-        def train(batch: Rows) -> None:
-            draws = latent.draw_stratified(hparams.batch_size, self.random("latent"))
-            generated = self.generate(latent(Draws(*map(self.ranks.share, draws))))
-            real = batch.x.flatten(1)
-            self._update(
-                generated, hparams.batch_size, lambda x: objective(x[:, 0], real, self.eps)
-            )
-
-        def scores() -> Tensor:
-            samples = self.model(
-                latent.draw_stratified(1024, self.random("validation", 0))
-            ).flatten(1)
-            real = self.placed(self.data.train.x[held]).flatten(1)
-            return torch.cdist(real, samples).mean(1) - torch.cdist(samples, samples).mean() / 2
-
-        return rows, train, scores
-
-    def _local_parts(self, held: Tensor, rest: Tensor) -> Parts:
-        latent, owners = self.model.latent, self.facts["owners"].cpu()
-        assert isinstance(latent, Particles)
-        neighbourhoods = Neighbourhoods(owners, rest, latent.count)
-        frames = Frames(self.placed(self.facts["axes"]), self.placed(self.facts["embedding"]))
-        # Shapes in more dimensions take more points to see.
-        size = 2 * max(1, min(16 if latent.dim <= 8 else 32, self.hparams.batch_size // 2))
-        groups = max(1, self.hparams.batch_size // size)
-
-        @lru_cache(1)  # A step's rows and its draws both need them.
-        def particles(step: int) -> Tensor:
-            return neighbourhoods.particles(groups, self.random("neighbourhoods", step))
-
-        def rows(step: int) -> Tensor:
-            return neighbourhoods.rows(particles(step), size, self.random("rows", step))
-
-        def train(batch: Rows) -> None:
-            chosen = particles(self.global_step).to(self.device)
-            z = latent.around(chosen, latent.draw(groups, size, self.random("latent")).normals)
-            generated = self.generate(self.ranks.share(z.flatten(0, 1))[:, None])
-            real = batch.x.flatten(2)
-
-            def part_loss(x: Tensor, part: slice) -> Tensor:
-                both = frames(torch.cat([x, real[part]], 1) - real[part, :1], chosen[part])
-                return local_divergence(both[:, :size], both[:, size:].detach(), self.eps).sum()
-
-            def loss(whole: Tensor) -> Tensor:
-                return (
-                    self.ranks.shared_out(part_loss, whole.view_as(real), SOLVED_TOGETHER) / groups
-                )
-
-            self._update(generated, groups * size, loss)
-
-        def scores() -> Tensor:
-            chosen = owners[held, 0].long().to(self.device)
-            normals = latent.draw(len(held), SCORED_DRAWS, self.random("validation", 0)).normals
-            real = self.placed(self.data.train.x[held])
-
-            def score(chosen: Tensor, normals: Tensor, x: Tensor) -> Tensor:
-                errors = self.model.generate(latent.around(chosen, normals)) - x[:, None]
-                return kernel_score(frames(errors, chosen), torch.zeros_like(x), SCORE_BANDWIDTH)
-
-            return torch.cat(
-                list(map(score, chosen.split(128), normals.split(128), real.split(128)))
-            )
-
-        return rows, train, scores
+    def held_out_scores(self) -> Tensor:
+        """Inside its own neighbourhood, a row's score sees far finer detail."""
+        if not self.recipe.group_size:
+            return super().held_out_scores()
+        x, _, index = self.held_out_rows()
+        particles = self.objective.assignments[index, 0].long()
+        draws = self.model.latent.draw(len(x), SCORED_DRAWS, self.random("validation", 0))
+        scores = []
+        for at in torch.arange(len(x), device=x.device).split(128):
+            generated = self.model(draws.take(at), None, particles[at])
+            scores.append(self.objective.row_scores(generated, x[at], particles[at]))
+        return torch.cat(scores)

@@ -5,7 +5,7 @@ Those that a model file holds keep their arguments in `config`, so that it can r
 
 from lgan.nets.blocks import is_image
 from lgan.nets.conditional import ConditionalCritic, ConditionalGenerator
-from lgan.nets.encoders import ImageEncoder, LabelEncoder, SetEncoder, VectorEncoder
+from lgan.nets.encoders import ImageEncoder, LabelEncoder, SetEncoder, Standardizer, VectorEncoder
 from lgan.nets.image_critics import ConvCritic, ConvFeatures
 from lgan.nets.lipschitz import LipschitzCritic
 from lgan.nets.mlp import MLPGenerator, mlp
@@ -24,6 +24,7 @@ __all__ = [
     "LipschitzCritic",
     "MLPGenerator",
     "SetEncoder",
+    "Standardizer",
     "UNetGenerator",
     "VectorEncoder",
     "apply_to_draws",

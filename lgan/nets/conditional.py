@@ -1,4 +1,4 @@
-"""The default conditional generator and critic: y shifts and gates every layer on x's path."""
+"""The default conditional generator and critic: y modulates every layer on x's path (FiLM)."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from lgan.nets.gated import GatedEnsemble
 from lgan.nets.rows import full_precision
-from lgan.nets.shortcuts import Linear, shortcuts
 from lgan.nets.trend import LinearTrend
 
 
@@ -28,12 +27,12 @@ class ModulatedMLP(nn.Module):
         super().__init__()
         self.activation = activation
         self.context = GatedEnsemble(1, y_dim, 2 * depth * width, width, 1, last_gain=0.5)
-        layers = [Linear(width if i else inputs, width) for i in range(depth)]
+        layers = [nn.Linear(width if i else inputs, width) for i in range(depth)]
         with torch.no_grad():
             for layer in layers:
                 layer.weight.mul_(first_gain if layer is layers[0] else 2)
         self.layers = nn.ModuleList(layers)
-        self.last = Linear(width, outputs)
+        self.last = nn.Linear(width, outputs)
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         controls = self.context(y[None])[0, :, None].chunk(2 * len(self.layers), dim=-1)
@@ -70,10 +69,8 @@ class ConditionalGenerator(nn.Module):
             nn.init.zeros_(self.net.last.bias)
 
     def forward(self, z: Tensor, y: Tensor) -> Tensor:
-        y, last = y.flatten(1), self.net.last
-        # Where training kept the starting weights, the net gives one constant.
-        is_idle = shortcuts.on and self.skip and not last.weight.any()
-        residual = last.bias if is_idle else self.net(z, y)
+        y = y.flatten(1)
+        residual = self.net(z, y)
         with full_precision(z):
             residual = z + residual if self.skip else residual.to(z.dtype)
             x = self.trend.restore(residual, y[:, None].to(z.dtype))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +27,28 @@ class LabelEncoder(nn.Module):
 
     def forward(self, y: Tensor) -> Tensor:
         return self.vectors(y.argmax(1))
+
+
+class Standardizer(nn.Module):
+    """Centres and scales each value of y, for conditions that come in units of their own."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, y_shape: Sequence[int]) -> None:
+        super().__init__()
+        self.config = {"y_shape": list(y_shape)}
+        self.register_buffer("centre", torch.zeros(*y_shape))
+        self.register_buffer("scale", torch.ones(*y_shape))
+
+    def fit(self, y: Tensor) -> Self:
+        scale = y.std(0)
+        self.centre.copy_(y.mean(0))
+        self.scale.copy_(scale.where(scale > 0, 1))
+        return self
+
+    def forward(self, y: Tensor) -> Tensor:
+        return (y - self.centre) / self.scale
 
 
 class VectorEncoder(nn.Module):

@@ -5,8 +5,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from lgan.nets.shortcuts import linear, shortcuts
-
 
 class EnsembleLinear(nn.Module):
     """Independent linear layers, applied to inputs (members, rows, features) in one product."""
@@ -17,8 +15,6 @@ class EnsembleLinear(nn.Module):
         self.bias = nn.Parameter(torch.randn(members, 1, outputs) * 0.1 * gain)
 
     def forward(self, x: Tensor) -> Tensor:
-        if shortcuts.on and len(x) == 1 and x.shape[1] > 1:
-            return linear(x, self.weight[0].T, self.bias[0, 0])
         return torch.baddbmm(self.bias, x, self.weight)
 
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from lgan.errors import InputError
 from lgan.nets.rows import full_precision
-from lgan.nets.shortcuts import Linear
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
@@ -43,9 +42,9 @@ def mlp(
     """Hidden layers of these widths and activations, then a linear layer."""
     layers: list[nn.Module] = []
     for width, name in zip(widths, activations_per_layer(widths, activations), strict=True):
-        layers += [Linear(inputs, width), ACTIVATIONS[name]()]
+        layers += [nn.Linear(inputs, width), ACTIVATIONS[name]()]
         inputs = width
-    return nn.Sequential(*layers, Linear(inputs, outputs))
+    return nn.Sequential(*layers, nn.Linear(inputs, outputs))
 
 
 class MLPGenerator(nn.Module):
@@ -96,6 +95,13 @@ class MLPGenerator(nn.Module):
             layer.bias.mul_(3 if layer is hidden[0] else 1)
         last.weight.zero_()
         last.bias.zero_()
+
+    @torch.no_grad()
+    def rescale(self, centre: Tensor, scale: float) -> None:
+        """Be the MLP alone, for rows of this centre and scale."""
+        self.centre.copy_(centre)
+        self.axes.zero_()
+        self.gain.fill_(scale)
 
     def forward(self, z: Tensor) -> Tensor:
         x = self.layers(z)

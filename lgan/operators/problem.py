@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,13 @@ BOUNDED_ROUNDS, OVERSHOOT = 12, 1.8
 ROUNDING = 0.01
 # Relative. Another machine rounds differently.
 AGREEMENT = 1e-3
+
+
+class Findings(TypedDict):
+    """What training found: a few numbers that identify the operator, and noise in real pairs."""
+
+    signature: list[float] | None
+    noisy_pairs: bool
 
 
 class InverseProblem(nn.Module):
@@ -79,10 +86,10 @@ class InverseProblem(nn.Module):
                 ) from error
             return y + self.noise * torch.randn(y.shape).to(y) if self.noise else y
 
-    def bind(self, x: Encoding, y: Encoding, facts: dict[str, Any]) -> "InverseProblem":
+    def bind(self, x: Encoding, y: Encoding, found: Findings | None = None) -> "InverseProblem":
         """Settle what the operator allows, on the rows of these encodings.
 
-        `facts` are saved with the model. They get the operator's signature, or hold it to theirs.
+        `found` is the `findings` of a trained model, whose operator this must then be.
         """
         if not isinstance(x, ImageEncoding):
             raise InputError(
@@ -96,13 +103,13 @@ class InverseProblem(nn.Module):
                 f"The operator measures shape {shape}, but the conditions have {y.shape}."
             )
         self.linear = linear = self._linear_part()
-        self._check_signature(facts)
+        self.findings = self._checked(found)
         is_exact = linear is not None and self._inverts(linear)
         if linear is None:
             obstacle = "the operator is not linear, differentiable and free of randomness"
         elif not is_exact:
             obstacle = "the operator is ill-conditioned, or back_project doesn't invert it"
-        elif facts.get("noisy_pairs") or not torch.allclose(measured, linear(ones)):
+        elif self.findings["noisy_pairs"] or not torch.allclose(measured, linear(ones)):
             obstacle = "a sample that reproduced a noisy measurement would copy its noise"
         else:
             obstacle = ""
@@ -127,10 +134,12 @@ class InverseProblem(nn.Module):
             return operator
         return LinearCallable.probe(operator, x.shape, max(map(abs, x.value_range)))
 
-    def _check_signature(self, facts: dict[str, Any]) -> None:
+    def _checked(self, found: Findings | None) -> Findings:
         """Sampling uses the linear part, so another one would give wrong samples with no sign."""
-        own = self.linear and signature(self.linear, self.x_encoding.shape)
-        saved = facts.setdefault("operator_signature", own)
+        own = None if self.linear is None else signature(self.linear, self.x_encoding.shape)
+        if found is None:
+            return {"signature": own, "noisy_pairs": False}
+        saved = found["signature"]
         if own != saved and not (
             own and saved and are_close(torch.tensor(own), torch.tensor(saved), AGREEMENT)
         ):
@@ -138,6 +147,7 @@ class InverseProblem(nn.Module):
                 "This is not the operator that the model was trained with. Give that one, with "
                 "the same mask or weights: if they are random, seed or save them."
             )
+        return found
 
     def _inverts(self, linear: Operator) -> bool:
         """Whether back-projected measurements give the same measurements again."""
@@ -152,9 +162,10 @@ class InverseProblem(nn.Module):
             )
         return linear.exact and are_close(linear(back), y, AGREEMENT)
 
-    def are_noisy(self, x: Tensor, y: Tensor) -> bool:
-        """Whether the true images of real pairs, both encoded, would be moved by `project`."""
-        return self.consistent and float(self._correction(x, y).square().mean().sqrt()) > ROUNDING
+    def check_pairs(self, x: Tensor, y: Tensor) -> None:
+        """Give up consistency if `project` would move the true images of real, encoded pairs."""
+        if self.consistent and float(self._correction(x, y).square().mean().sqrt()) > ROUNDING:
+            self.bind(self.x_encoding, self.y_encoding, self.findings | {"noisy_pairs": True})
 
     def forward(self, y: Tensor) -> Tensor:
         """The least change to a flat image that explains y, and a map of what the operator sees."""

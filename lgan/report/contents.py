@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from lgan import figures
 from lgan.atomic import replacing
 from lgan.data import DataModule
-from lgan.encoding import restore_encoding
 from lgan.errors import InputError
 from lgan.figures.latents import has_telling_latent
 from lgan.metrics.held_out import is_image_posterior, makes_images
@@ -40,8 +39,8 @@ CAPTIONS = {
     "Copying": "Samples should be as far from the training rows as held-out rows are. A curve well "
     "to the left means memorising (or blur, in images), and one to the right a loose fit.",
     "Latent": "What the generator turns into samples.",
-    "Training": "val/ is each stage's score on validation rows, where lower is better. Stages have "
-    "scores of their own, which can't be compared.",
+    "Training": "val/ are scores on validation rows, where lower is better. val/score compares "
+    "any two models of these rows. The others are each phase's own.",
 }
 
 
@@ -63,22 +62,16 @@ def write_report(
     """
     trained = module_or_model
     with nullcontext(trained) if isinstance(trained, Model) else trained.chosen_weights() as model:
-        _prepare(datamodule, model)
-        text = markup.page("lgan report", _parts(model, datamodule, metrics_csv, seed))
+        data = datamodule.seen_by(model)
+        _check_rows(data, model)
+        text = markup.page("lgan report", _parts(model, data, metrics_csv, seed))
     with replacing(out) as file:
         file.write(text.encode())
     return Path(out).expanduser()
 
 
-def _prepare(data: DataModule, model: Model) -> None:
-    # Copies stay on the CPU with the rows, wherever the model is.
-    x, y = (e and restore_encoding(e.describe()) for e in (model.x_encoding, model.y_encoding))
-    assert x is not None
-    if model.measure is not None and not data.has_own_conditions:
-        data.measure_with(model.measure)
-    data.adopt_encodings(x, y)
-    data.setup()
-    trained_on = model.origin.get("facts", {}).get("rows", len(data.train.x))
+def _check_rows(data: DataModule, model: Model) -> None:
+    trained_on = model.origin.get("recipe", {}).get("rows", len(data.train.x))
     if trained_on != len(data.train.x):
         raise InputError(
             f"The model trained on {trained_on:,} rows but this data has {len(data.train.x):,} to "

@@ -13,13 +13,9 @@ import numpy as np
 from lgan.callbacks import ParticleLatent
 from lgan.data import DataModule, FileDataModule, ImageDataModule
 from lgan.modules import BaseGAN
-from lgan.modules.building import own_hyperparameters
+from lgan.modules.options import name_of, own_hyperparameters, resolved_seed
+from lgan.runs.assembly import has_particles
 from lgan.runs.folder import KEPT_DATA_CLASS, RunFolder
-from lgan.runs.trainers import has_particles
-
-
-def class_path(value: object) -> str:
-    return f"{type(value).__module__}.{type(value).__qualname__}"
 
 
 def describe_run(
@@ -43,19 +39,22 @@ def describe_run(
 
     if type(data) in (FileDataModule, ImageDataModule) and (paths := data_paths(data)):
         arguments = _arguments(data) | paths
-        source = {"class_path": class_path(data), "init_args": recorded("data", arguments)}
+        source = {"class_path": name_of(data), "init_args": recorded("data", arguments)}
     else:
         kept = {"folder": str(folder.kept_data.absolute()), "seed": describe(data.seed)}
         source = {"class_path": KEPT_DATA_CLASS, "init_args": kept}
     model_arguments, refused = _module_arguments(module)
+    refused += [name for name in module.parts if name in module.argument_names]
     unrecorded += [f"model.{name}" for name in refused]
+    if module.is_built or module.init is not None:
+        unrecorded.append("the weights that the module began with")
     hyperparameters = recorded("model", model_arguments)
     config = {
-        "model": {"class_path": class_path(module), "init_args": hyperparameters},
+        "model": {"class_path": name_of(module), "init_args": hyperparameters},
         "data": source,
         "particles": describe(particles),
         "trainer": recorded("trainer", options),
-        "unrecorded": unrecorded + ["the weights that the module began with"] * bool(module.facts),
+        "unrecorded": unrecorded,
     }
     if has_particles(options.get("callbacks")):
         del config["particles"]
@@ -74,11 +73,11 @@ def _module_arguments(module: BaseGAN) -> tuple[dict[str, Any], list[str]]:
     values = own_hyperparameters(module.hparams)
     arguments = {name: values[name] for name in values if name in module.argument_names}
     # lgan.fit sets the seed once the module is made.
-    if "seed" in arguments or values["seed"] == module.hparams_initial["seed"]:
-        return arguments, []
-    if inspect.getfullargspec(type(module).__init__).varkw is None:
-        return arguments, ["seed"]
-    return arguments | {"seed": values["seed"]}, []
+    seed = resolved_seed(values["seed"])
+    if "seed" in arguments or inspect.getfullargspec(type(module).__init__).varkw:
+        is_own = "seed" not in arguments and module.hparams_initial["seed"] is not None
+        return arguments if is_own else arguments | {"seed": seed}, []
+    return arguments, ["seed"] * (seed != (module.hparams_initial["seed"] or 0))
 
 
 def code_folders(config: dict[str, Any]) -> list[str]:
@@ -115,17 +114,16 @@ def describe(value: Any) -> Any:
         return [describe(item) for item in value]
     if isinstance(value, Mapping):
         return {describe(key): describe(item) for key, item in value.items()}
-    if is_dataclass(value) and not isinstance(value, type):
+    if is_dataclass(value) and not isinstance(value, type | ParticleLatent):
         return describe(asdict(value))
     if not type(value).__module__.startswith("lgan."):
-        raise TypeError(f"The arguments of {class_path(value)} are unknown.")
-    return {"class_path": class_path(value), "init_args": describe(_arguments(value))}
+        raise TypeError(f"The arguments of {name_of(value)} are unknown.")
+    return {"class_path": name_of(value), "init_args": describe(_arguments(value))}
 
 
 def _arguments(value: Any) -> dict[str, Any]:
     """lgan's callbacks and DataModules of files keep each argument under its own name."""
-    holder = value.plan if isinstance(value, ParticleLatent) else value
     try:
-        return {name: getattr(holder, name) for name in inspect.signature(type(value)).parameters}
+        return {name: getattr(value, name) for name in inspect.signature(type(value)).parameters}
     except AttributeError as error:
         raise TypeError(str(error)) from error

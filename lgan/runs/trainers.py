@@ -13,14 +13,8 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 
-from lgan.callbacks import ParticleLatent
 from lgan.callbacks.progress import Progress
-from lgan.data import DataModule, FileDataModule
-from lgan.encoding import ImageEncoding
 from lgan.errors import InputError
-from lgan.imagefiles.archives import is_array_file
-from lgan.modules import BaseGAN, ImageGAN, KernelScoreGAN, SinkhornGAN
-from lgan.modules.inverse import InverseTask
 
 TRAINER_DEFAULTS: dict[str, Any] = {
     "devices": 1,
@@ -28,24 +22,10 @@ TRAINER_DEFAULTS: dict[str, Any] = {
     "logger": False,
     "enable_model_summary": False,
     "inference_mode": False,
+    "num_sanity_val_steps": 0,
 }
 _NOISY_LOGGERS = ("lightning.pytorch", "lightning.fabric")
-_NOISY_WARNINGS = (r".*LeafSpec", r".*module\(s\) in eval mode")
-
-
-def default_module(data: DataModule) -> type[BaseGAN]:
-    if isinstance(data, FileDataModule) and not is_array_file(data.path):
-        # A large table is read only once all options are known to be right.
-        return SinkhornGAN if data.target is None else KernelScoreGAN
-    data.setup()
-    if data.y_encoding is not None and not data.classes:
-        return KernelScoreGAN
-    return ImageGAN if isinstance(data.x_encoding, ImageEncoding) else SinkhornGAN
-
-
-def takes_labels(module: BaseGAN) -> bool:
-    """Whether the classes that come with images are of any use to this module."""
-    return module.conditional is not False and not isinstance(module, InverseTask)
+_NOISY_WARNINGS = (r".*LeafSpec", r".*module\(s\) in eval mode", r".*but have no `val_dataloader`")
 
 
 def as_list(value: Any) -> list[Any]:
@@ -53,26 +33,6 @@ def as_list(value: Any) -> list[Any]:
     if value is None or isinstance(value, bool):
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def has_particles(callbacks: Any) -> bool:
-    return any(isinstance(callback, ParticleLatent) for callback in as_list(callbacks))
-
-
-def choose_particles(
-    module: BaseGAN, callbacks: Any, particles: ParticleLatent | bool | None
-) -> ParticleLatent | None:
-    """The ParticleLatent to add to these callbacks, if any. None leaves it to the module."""
-    if has_particles(callbacks):
-        if particles not in (None, True):
-            raise InputError("The callbacks hold a ParticleLatent already, so leave particles out.")
-        return None
-    if isinstance(particles, ParticleLatent):
-        return particles
-    if not (particles is None or isinstance(particles, bool)):
-        raise InputError(f"particles must be True, False or a ParticleLatent, not {particles!r}.")
-    wanted = module.wants_particles if particles is None else particles
-    return ParticleLatent() if wanted else None
 
 
 def build_trainer(options: dict[str, Any], *more: Callback | None) -> Trainer:

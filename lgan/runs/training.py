@@ -7,13 +7,12 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import WandbLogger
-from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 
 from lgan.callbacks import Checkpoints, ParticleLatent, Pictures
 from lgan.data import DataModule
 from lgan.errors import InputError
 from lgan.modules import BaseGAN
-from lgan.modules.building import check_choice
+from lgan.modules.options import check_choice
 from lgan.runs.folder import FOLDER_VARIABLE, KEPT_DATA_CLASS, RunFolder, environment
 from lgan.runs.kept import keep_data
 from lgan.runs.metrics_csv import MetricsCSV
@@ -61,7 +60,7 @@ class Run:
             Checkpoints(folder.checkpoints),
             Pictures(folder.path),
         )
-        if isinstance(self.trainer.strategy.launcher, _MultiProcessingLauncher):
+        if hasattr(self.trainer.strategy.launcher, "get_extra_results"):  # As only those have.
             raise InputError(
                 "Forked or spawned processes, as in a notebook, can't share a run folder. Use one "
                 "device, leave run_dir out, or run a script or `lgan fit` with no strategy."
@@ -84,6 +83,8 @@ class Run:
 
     def fit(self) -> None:
         resumed = self.folder.last if self.resume and self.folder.last.exists() else None
+        if resumed:
+            self.module.init = None  # The checkpoint has taken over from it.
         self.trainer.fit(self.module, datamodule=self.data, ckpt_path=resumed)
         if self.trainer.is_global_zero:
             with self.module.chosen_weights() as model:

@@ -34,16 +34,16 @@ def _fresh_compiler():
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_training_is_the_eager_one_and_compiles_once_a_stage(name):
-    eager, compiled, stages, graphs = MODULES[name](), MODULES[name](), [], []
+def test_training_is_the_eager_one_and_compiles_once_a_phase(name):
+    eager, compiled, phases, graphs = MODULES[name](), MODULES[name](), [], []
     count = LambdaCallback(
-        on_train_batch_start=lambda *_: stages.append(compiled.course.index),
+        on_train_batch_start=lambda *_: phases.append(compiled.schedule.index),
         on_train_batch_end=lambda *_: graphs.append(counters["stats"]["unique_graphs"]),
     )
     fit(eager)
     fit(compiled, Compile("aot_eager"), count)
     assert graphs[0] > 0
-    assert len(set(zip(stages, graphs, strict=True))) == len(set(stages))
+    assert len(set(zip(phases, graphs, strict=True))) == len(set(phases))
     assert not counters["graph_break"]
     torch.testing.assert_close(compiled.state_dict(), eager.state_dict(), rtol=0, atol=1e-5)
     assert compiled.model.origin == eager.model.origin

@@ -66,7 +66,7 @@ def test_another_class_gets_its_own_defaults(lgan_command, table, capsys):
         lgan_command(line)
     printed = yaml.safe_load(capsys.readouterr().out)["model"]["init_args"]
     assert stop.value.code == 0
-    assert printed == dict(lgan.ConditionalWGAN(penalty=2).hparams)
+    assert printed == {**lgan.ConditionalWGAN(penalty=2).hparams, "init": None}
     assert not Path("runs").exists()
 
 
@@ -106,7 +106,7 @@ def test_options_settle_an_ambiguous_file(fit):
         ("trial.csv --model ConditionalWGAN", "needs conditions"),
         ("trial.csv --particles.count 5000", "5000 particles"),
         ("trial.csv --trainer.max_steps 0", "max_steps"),
-        ("trial.csv --trainer.gradient_clip_val 1", "clipping"),
+        ("trial.csv --trainer.min_steps 9", "min_steps"),
         ("trial.csv --run_dir trial.csv/run", "can't be written"),
         ("trial.csv --wandb loud", "offline"),
     ],

@@ -50,7 +50,7 @@ def test_one_offline_run_across_a_resume(lgan_command, no_pictures, table):
     assert config["model"]["init_args"]["lr"] == 0.002
     assert config["trainer"]["max_steps"] == 8
     history = [as_dict(r.history.item) for r in logged if r.HasField("history")]
-    assert [row["trainer/global_step"] for row in history if "val/score" in row] == [4, 8]
+    assert [row["trainer/global_step"] for row in history if "val/generator" in row] == [4, 8]
     results = json.loads(Path("run/test.json").read_text())
     assert history[-1]["test/sinkhorn"] == pytest.approx(results["sinkhorn"])
     first, last = (r.artifact.manifest.contents[0] for r in logged if r.HasField("artifact"))

@@ -98,9 +98,9 @@ def test_batches_take_the_shape_of_the_chosen_rows():
     data = ready(np.stack([numbers()] * 3, axis=1), numbers())
     assert torch.equal(data.batch(5).x, pickle.loads(pickle.dumps(data)).batch(5).x)
     assert not torch.equal(data.batch(5).index, data.batch(6).index)
-    data.choose_rows = lambda step: torch.full((4, 2), step)
-    assert torch.equal(data.batch(7).x, data.train.x[7].expand(4, 2, 3))
-    assert torch.equal(data.batch(7).y, data.train.y[7].expand(4, 2, 1))
+    batch = data.batch(0, torch.full((4, 2), 7))
+    assert torch.equal(batch.x, data.train.x[7].expand(4, 2, 3))
+    assert torch.equal(batch.y, data.train.y[7].expand(4, 2, 1))
 
 
 @pytest.mark.filterwarnings("error:You're resuming")

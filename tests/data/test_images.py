@@ -210,11 +210,11 @@ def test_measurements_are_fixed_in_a_split_and_new_in_a_batch(source):
     assert early.fingerprint() == late.fingerprint() == fingerprint
     assert torch.equal(early.train.y[torch.tensor([9, 2])], late.train.y[:][[9, 2]])
     assert 0.8 < (late.raw_test.y[:] - late.raw_test.x[:][..., :5]).std() < 1.2
-    late.choose_rows = lambda step: torch.zeros(40, 2, dtype=torch.long)
-    x, y, _ = late.batch(3)
+    rows = torch.zeros(40, 2, dtype=torch.long)
+    x, y, _ = late.batch(3, rows)
     noise = late.y_encoding.to_units(y) - late.x_encoding.to_units(x)[..., :5]
     assert noise.std((0, 1)).mean() == pytest.approx(1, abs=0.05)
-    assert torch.equal(y, late.batch(3).y)
+    assert torch.equal(y, late.batch(3, rows).y)
     assert not torch.equal(y, late.batch(4).y)
     late.measure_with(None)
     assert (late.measured, late.y_encoding, late.batch(0).y) == (False, None, None)

@@ -1,5 +1,4 @@
 import random
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -35,8 +34,8 @@ def test_global_generators_are_seeded_and_restored():
 
 def test_fresh_batches_depend_on_the_step_alone():
     data = ready(simulator, fresh=True)
-    data.choose_rows = lambda step: torch.zeros(4, 3, dtype=torch.long)
-    first, second, again = data.batch(0), data.batch(1), data.batch(0)
+    rows = torch.zeros(4, 3, dtype=torch.long)
+    first, second, again = (data.batch(step, rows) for step in (0, 1, 0))
     torch.testing.assert_close(first, again, rtol=0, atol=0)
     assert (first.x.shape, first.y.shape) == ((4, 3, 2), (4, 3, 1))
     assert torch.cat([first.x.flatten(), second.x.flatten()]).unique().numel() == 48
@@ -56,14 +55,6 @@ def test_the_simulator_can_be_an_import_path(tmp_path, monkeypatch):
     config = parser.parse_args(["--data.simulator=pendulum.run", "--data.simulations=50"])
     assert "45 to train" in SimulatorDataModule(**config.data).summary()[-1]
     assert "pendulum.run" in parser.dump(config)
-
-
-def test_ranks_that_simulated_different_rows_are_refused():
-    data = ready(simulator)
-    strategy = SimpleNamespace(broadcast=lambda _: "another", reduce_boolean_decision=bool)
-    data.trainer = SimpleNamespace(world_size=2, strategy=strategy)
-    with pytest.raises(InputError, match="different rows on different processes"):
-        data.train_dataloader()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -17,13 +17,12 @@ from lgan.operators import Inpainting
 
 
 class Brief:
-    """Stages short enough for held-out rows to end them within a test."""
+    """Phases short enough for held-out rows to end them within a test."""
 
-    def plan_stages(self):
-        stages = super().plan_stages()
-        for stage in stages:
-            stage.steps, stage.check_every, stage.patience = 45, 10, 2
-        return stages
+    def choose_recipe(self, setting):
+        recipe = super().choose_recipe(setting)
+        brief = (replace(phase, steps=45, check_every=10, patience=2) for phase in recipe.phases)
+        return replace(recipe, phases=tuple(brief))
 
 
 class Sinkhorn(Brief, SinkhornGAN):
@@ -107,8 +106,10 @@ CASES = {
     "unbalanced": Case(Sinkhorn, cloud, SINKHORN | {"rho": 1.0}, JOINT | {"optimizer": "sgd"}),
     **{
         name: Case(Sinkhorn, cloud, {"objective": name, "eps": 0.3}, JOINT)
-        for name in ("geomloss", "energy", "gaussian", "laplacian")
+        for name in ("geomloss", "gaussian", "laplacian")
     },
+    "energy": Case(Sinkhorn, cloud, {"objective": "energy"}, JOINT),
+    "local with no particles": Case(Sinkhorn, cloud, {"objective": "local"}),
     "conditional particles": Case(Score, pairs, particles={"count": 2}),
     "fresh particles": Case(Score, fresh, particles={"count": 2}),
     "score": Case(Score, table, particles=ALTERNATING),
@@ -168,12 +169,13 @@ class AfterStep(Callback):
 
 
 class Gradients(Callback):
-    """Every update's gradient, under its stage and optimiser."""
+    """Every update's gradient, under its phase and parameter group."""
 
     def __init__(self):
         self.seen = []
 
     def on_before_optimizer_step(self, trainer, module, optimizer):
-        part = list(module._optimizers)[list(module._optimizers.values()).index(optimizer)]
-        flat = torch.cat([p.grad.flatten() for p in optimizer.param_groups[0]["params"]])
-        self.seen.append((f"{module.course.stage.name}/{part}", flat))
+        for group in optimizer.param_groups:
+            if gradients := [p.grad.flatten() for p in group["params"] if p.grad is not None]:
+                name = f"{module.schedule.phase.name}/{group.get('name', 'generator')}"
+                self.seen.append((name, torch.cat(gradients)))

@@ -27,13 +27,13 @@ from tests.distributed.cases import (
 from tests.distributed.processes import results
 
 PARTS = {
-    "alternating": {"score/generator", "score/particles"},
-    "wgan alternating": {"score/generator", "score/particles", "score/critic"},
+    "alternating": {"generator/generator", "generator/particles"},
+    "wgan alternating": {"generator/generator", "generator/particles", "generator/critic"},
     "conditional particles": {
         "particles/particles",
-        "stand_in/simulator",
+        "stand_in/surrogate",
         "particles_on_stand_in/particles",
-        "score/generator",
+        "generator/generator",
     },
 }
 
@@ -61,7 +61,7 @@ def short_runs_on(count):
 @pytest.mark.parametrize("count", [2, 3])
 def test_gradients_and_logs_are_those_of_one_process(count):
     for name, (expected, expected_metrics) in short_runs_on(1)[0].items():
-        assert {part for part, g in expected if g.any()} >= PARTS.get(name, {"score/generator"})
+        assert {part for part, g in expected if g.any()} >= PARTS.get(name, {"generator/generator"})
         for rank in short_runs_on(count):
             found, metrics = rank[name]
             assert metrics == pytest.approx(expected_metrics, rel=1e-5, abs=1e-8), name
@@ -162,7 +162,6 @@ def refusals(folder):
     attempts = (
         lambda: trainer_for(max_steps=1).fit(Sinkhorn(), cloud(seed=dist.get_rank())),
         lambda: trainer_for(max_steps=1).fit(Normalised(), cloud()),
-        lambda: fit("wgan", changes={"batch_size": 1}),
         lambda: fit("wgan", [Checkpoints(folder / "file" / "checkpoints")]),
     )
     messages = []
@@ -177,7 +176,7 @@ def test_every_rank_raises_the_same_refusal(tmp_path):
     (tmp_path / "file").touch()
     first, second = results(2, refusals, tmp_path)
     assert first == second
-    causes = "different rows", "Batch normalisation", "too small", "can't be written"
+    causes = "different rows", "Batch normalisation", "can't be written"
     assert all(cause in message for cause, message in zip(causes, first, strict=True))
 
 

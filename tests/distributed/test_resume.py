@@ -103,7 +103,7 @@ def test_resuming_needs_no_particle_callback(checkpoint):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"seed": 1}, {"widths": [9]}, {"activations": "relu"}, {"objective": "energy"}]
+    "changes", [{"seed": 1}, {"widths": [9]}, {"activations": "relu"}, {"objective": "gaussian"}]
 )
 def test_options_that_cannot_change_are_refused(changes, checkpoint):
     with pytest.raises(InputError, match=f"{next(iter(changes))} is .* can't change"):

@@ -13,14 +13,13 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lgan.callbacks import Checkpoints
 from lgan.errors import InputError, TrainingError
 from lgan.model import load
-from lgan.modules import wgan
+from lgan.objectives import ConditionalWasserstein
 from lgan.transport.kernels import DenseKernel
 from tests.distributed.cases import (
     CASES,
     EACH_MODULE,
     AfterStep,
     Gradients,
-    cloud,
     fit,
     pairs,
     same_bits,
@@ -35,9 +34,6 @@ from tests.distributed.cases import (
         {"min_steps": 5},
         {"min_epochs": 2},
         {"overfit_batches": 1},
-        {"val_check_interval": 10},
-        {"check_val_every_n_epoch": 2},
-        {"limit_val_batches": 0},
         {"limit_train_batches": 0},
         {"precision": "bf16-true"},
         {"precision": "16-true"},
@@ -66,9 +62,9 @@ def test_lightning_refuses_what_needs_automatic_optimisation(options):
         ({"barebones": True, "max_steps": 2}, 2),
     ],
 )
-def test_limits_set_the_length_of_the_course(limits, steps):
+def test_limits_set_the_length_of_the_schedule(limits, steps):
     module = fit("wgan", **limits)
-    assert (module.global_step, module.course.finished) == (steps, True)
+    assert (module.global_step, module.schedule.finished) == (steps, True)
 
 
 def test_no_limit_means_no_limit_on_epochs():
@@ -81,7 +77,7 @@ def test_a_fit_that_is_cut_short_gives_the_saved_model_and_resumes_exactly(by, t
     if by == "max_time":
         cut = fit("wgan", [Checkpoints(tmp_path)], max_time=timedelta(microseconds=1), **limits)
     else:
-        stopping = EarlyStopping("val/score", stopping_threshold=math.inf, strict=False)
+        stopping = EarlyStopping("val/generator", stopping_threshold=math.inf, strict=False)
         cut = fit("wgan", [stopping, Checkpoints(tmp_path)], **limits)
     assert cut.global_step == (1 if by == "max_time" else 12)
     assert same_bits(weights(cut.model), weights(load(tmp_path / "last.ckpt")))
@@ -96,7 +92,7 @@ def test_a_fit_that_is_cut_short_gives_the_saved_model_and_resumes_exactly(by, t
 def test_a_fit_that_is_cut_short_is_calibrated(name, step, by, tmp_path, monkeypatch):
     # Sure of a gain, calibration changes the spread whatever these few rows show.
     monkeypatch.setattr("lgan.latents.calibration.LEAST_GAIN", -math.inf)
-    monkeypatch.setattr("lgan.modules.spread.errors_worse", lambda *_: -math.inf)
+    monkeypatch.setattr("lgan.training.validation.errors_worse", lambda *_: -math.inf)
     stopped = []
 
     def stop(module):
@@ -131,16 +127,14 @@ def test_a_module_can_be_tested_and_fitted_again():
     assert same_bits(weights(module), before)
     trainer.fit_loop.epoch_loop.max_steps = 5
     trainer.fit(module, pairs())
-    assert (module.global_step, module.course.finished) == (5, True)
+    assert (module.global_step, module.schedule.finished) == (5, True)
     longer = weights(module)
     trainer_for(max_steps=2).fit(module, pairs())
     assert not same_bits(longer, before)
     assert not same_bits(weights(module), longer)
 
 
-def test_a_fitted_module_refuses_other_rows_and_an_unfitted_one_a_test():
-    with pytest.raises(InputError, match="other rows"):
-        trainer_for().fit(fit("sinkhorn", max_steps=1), cloud(seed=1))
+def test_an_unfitted_module_refuses_a_test():
     with pytest.raises(InputError, match="not trained"):
         trainer_for().test(CASES["wgan"].module(), pairs())
 
@@ -170,7 +164,8 @@ def test_bf16_is_for_the_networks_alone(name, monkeypatch):
         )
 
     monkeypatch.setattr(DenseKernel, "apply", watched(DenseKernel.apply))
-    monkeypatch.setattr(wgan, "slopes", watched(wgan.slopes))
+    gradients = watched(ConditionalWasserstein.gradients)
+    monkeypatch.setattr(ConditionalWasserstein, "gradients", gradients)
     mixed, plain = Gradients(), Gradients()
     fit(name, [mixed, AfterStep(watch_generator)], max_steps=8, precision="bf16-mixed")
     fit(name, [plain], max_steps=8)

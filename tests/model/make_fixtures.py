@@ -1,6 +1,7 @@
 """Writes the files of the current format, which every later lgan must still open.
 
-Run `python -m tests.model.make_fixtures` when FORMAT goes up, and keep the older folders.
+Run `python -m tests.model.make_fixtures` when a new FORMAT is released,
+and keep the older folders.
 """
 
 import json
@@ -56,7 +57,7 @@ def trainer_to(steps, callbacks=()):
 
 def samples_of(model, kind):
     given = CONDITIONS.get(kind, np.array([[1.0], [3.0]]) if kind.conditional else None)
-    return model.sample(3, given, seed=0)
+    return model.sample(3, given, seed=0, independent=False)
 
 
 def write_user_cases(folder):

@@ -48,7 +48,7 @@ def test_blocks_bound_wide_conditions_and_share_one_among_large_draws(make_model
 
 
 @pytest.mark.parametrize(("rows", "n"), [(0, 9000), (1, 9000), (9, 1000)])
-def test_slices_and_shortcuts_give_the_networks_own_samples(make_model, rows, n):
+def test_slices_give_the_networks_own_samples(make_model, rows, n):
     model = make_model(X, Y) if rows else make_model(X)
     torch.manual_seed(0)
     for weights in model.generator.parameters():

@@ -18,7 +18,7 @@ from lgan.model.storage import FORMAT, read_file, write_file
 from lgan.modules import ConditionalWGAN, SinkhornGAN
 from tests.model.make_fixtures import FIXTURES, MODULES, data_for, samples_of, trainer_to
 
-CHECKPOINT = FIXTURES / f"format-{FORMAT}" / "SinkhornGAN.ckpt"
+CHECKPOINT = FIXTURES / "format-1" / "SinkhornGAN.ckpt"
 MODEL = CHECKPOINT.with_suffix(".lgan")
 READERS = {
     "load": load,
@@ -30,9 +30,8 @@ READERS = {
 
 
 @pytest.mark.parametrize("kind", MODULES)
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_files_of_every_format_still_open(version, kind):
-    folder = FIXTURES / f"format-{version}"
+@pytest.mark.parametrize("folder", sorted(FIXTURES.iterdir()), ids=lambda folder: folder.name)
+def test_files_of_every_released_format_still_open(folder, kind):
     expected = json.loads((folder / "samples.json").read_text())[kind.__name__]
     checkpoint = folder / f"{kind.__name__}.ckpt"
     module = kind.load_from_checkpoint(checkpoint)

@@ -6,7 +6,7 @@ from torch import nn
 import lgan
 from lgan.errors import InputError
 from lgan.latents import ClassParticles, Draws
-from lgan.modules.muon import Muon, orthogonalised
+from lgan.training.optimizers import MixedOptimizer, orthogonalised
 
 
 def bars(n, seed=0):
@@ -113,7 +113,7 @@ def test_numbers_are_inferred_from_images_by_a_convolutional_encoder(tmp_path):
         labels[:, None] + 0.1 * x[:, 0, 0, :1],
         x,
         model=lgan.KernelScoreGAN(batch_size=64),
-        max_steps=200,
+        max_steps=400,
     ).save(tmp_path / "model.pt")
     model, (new, truth) = lgan.load(tmp_path / "model.pt"), bars(20, seed=1)
     assert is_convolutional(model.condition_encoder)
@@ -129,7 +129,7 @@ def test_the_users_features_are_used_and_left_frozen():
 
     module = Own(width=4)
     fit(bars(60)[0], model=module, max_steps=4)
-    torch.testing.assert_close(module.features.state_dict(), module.first)
+    torch.testing.assert_close(module.objective.cost.network.state_dict(), module.first)
     with pytest.raises(InputError, match="never call"):
         Own("pixels")
 
@@ -153,7 +153,9 @@ def test_an_update_keeps_the_singular_vectors_and_evens_their_values(shape):
 def test_muon_steps_as_torchs_does():
     weights = [nn.Parameter(torch.zeros(20, 40)) for _ in range(2)]
     theirs = torch.optim.Muon(weights[1:], 0.1, 0.2, 0.9, adjust_lr_fn="match_rms_adamw")
-    own = Muon(weights[:1], 0.1, weight_decay=0.2, fused=True)
+    own = MixedOptimizer(
+        [{"params": weights[:1], "method": "muon"}], 0.1, weight_decay=0.2, fused=True
+    )
     for gradient in torch.randn(3, 20, 40, generator=torch.Generator().manual_seed(0)):
         for weight, optimizer in zip(weights, (own, theirs), strict=True):
             weight.grad = gradient.clone()

@@ -6,8 +6,8 @@ import yaml
 import lgan
 from lgan.errors import InputError
 from lgan.latents import Particles
-from lgan.modules.spread import calibrated_temperature, spread_and_error
 from lgan.operators import Blur, Denoising, Fourier, Inpainting, SuperResolution
+from lgan.training.validation import calibrated_temperature, spread_and_error
 
 X = torch.randn(48, 2, 6, 8, generator=torch.Generator().manual_seed(0))
 SENSING = torch.randn(96, 9, generator=torch.Generator().manual_seed(1))

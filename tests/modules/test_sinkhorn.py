@@ -34,10 +34,13 @@ def test_training_bends_the_particles_onto_a_curve_without_copying():
 
 
 @pytest.mark.parametrize("latent", ["gaussian", "uniform"])
-@pytest.mark.parametrize("objective", ["sinkhorn", "geomloss", "energy", "gaussian", "laplacian"])
+@pytest.mark.parametrize(
+    "objective", ["sinkhorn", "local", "geomloss", "energy", "gaussian", "laplacian"]
+)
 def test_every_objective_learns_a_correlation_from_a_fixed_latent(objective, latent):
     x = np.random.default_rng(0).multivariate_normal([5, -5], [[1, 0.9], [0.9, 1]], 100)
-    module = lgan.SinkhornGAN(objective, 1.0, latent=latent, widths=[], lr=0.1, batch_size=64)
+    eps = None if objective == "energy" else 1.0
+    module = lgan.SinkhornGAN(objective, eps, latent=latent, widths=[], lr=0.1, batch_size=64)
     samples = fit(x, model=module, particles=False, max_steps=100).sample(2000, seed=0)
     assert np.corrcoef(samples.T)[0, 1] > 0.75
     assert samples.mean(0) == pytest.approx([5, -5], abs=0.4)
@@ -59,7 +62,9 @@ def test_alternation_the_eps_schedule_and_the_compact_set():
     class Watch(Callback):
         def on_train_batch_end(self, trainer, module, *_):
             weight = module.model.generator.layers[0].weight
-            history.append((weight.clone(), module.model.latent.positions.clone(), module.eps))
+            history.append(
+                (weight.clone(), module.model.latent.positions.clone(), module.objective.eps)
+            )
 
     module = lgan.SinkhornGAN(widths=[4], batch_size=16, settle=False)
     particles = lgan.ParticleLatent(8, start="random", alternate=(3, 2), radius=0.5, lr=0.3)

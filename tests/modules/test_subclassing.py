@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 import lgan
@@ -53,16 +54,31 @@ def test_a_class_with_its_own_arguments_loads_again(kind, seed, tmp_path, monkey
 )
 def test_a_hook_that_would_never_run_is_refused(base, hook, given):
     kind = type("Mine", (base,), {hook: lambda self, *_: None})
-    with pytest.raises(lgan.InputError, match=f"{hook}, which {base.__name__} never calls"):
+    with pytest.raises(lgan.InputError, match=f"{hook}, which its base never calls"):
         lgan.fit(X, given, model=kind, max_steps=1)
 
 
-def test_a_parameter_that_would_never_train_is_refused_unless_frozen():
-    class Extra(lgan.SinkhornGAN):
-        def __init__(self, frozen):
+def test_a_parameter_of_the_module_itself_trains():
+    class Extra(lgan.KernelScoreGAN):
+        def __init__(self):
             super().__init__()
-            self.extra = nn.Linear(2, 2).requires_grad_(not frozen)
+            self.offset = nn.Parameter(torch.zeros(()))
 
-    with pytest.raises(lgan.InputError, match=r"extra\.weight would never train"):
-        lgan.fit(X, model=Extra(frozen=False), max_steps=1)
-    assert lgan.fit(X, model=Extra(frozen=True), max_steps=1).sample(3).shape == (3, 2)
+        def extra_loss(self, generated, x, y):
+            return (self.offset - 1).square().expand(len(x))
+
+    lgan.fit(X, Y, model=(module := Extra()), max_steps=20, particles=False)
+    assert module.offset > 0.005
+
+
+def test_a_parameter_that_a_model_file_would_lose_is_refused():
+    class Extra(lgan.KernelScoreGAN):
+        def __init__(self):
+            super().__init__()
+            self.offset = nn.Parameter(torch.zeros(()))
+
+        def enforce_consistency(self, generated, y):
+            return generated + self.offset
+
+    with pytest.raises(lgan.InputError, match="outside its networks"):
+        lgan.fit(X, Y, model=Extra, max_steps=1)

@@ -4,9 +4,10 @@ import math
 import pytest
 import torch
 
-from lgan.objectives.divergences import GeomlossObjective, SinkhornObjective, local_divergence
-from lgan.objectives.penalties import slope_penalty, slopes
+from lgan.objectives import ConditionalWasserstein, Geomloss, Sinkhorn
+from lgan.objectives.local import local_divergence
 from lgan.objectives.scores import finest_scale, kernel_score
+from lgan.transport import sinkhorn_divergence
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +45,7 @@ def test_the_local_divergence_does_not_shrink_a_true_model(dim):
     generated, real = torch.randn(2, 2000, 16, dim) / math.sqrt(dim)
     scale = torch.ones((), requires_grad=True)
     (unbiased,) = torch.autograd.grad(local_divergence(scale * generated, real, 0.3).mean(), scale)
-    (biased,) = torch.autograd.grad(SinkhornObjective()(scale * generated, real, 0.3).mean(), scale)
+    (biased,) = torch.autograd.grad(sinkhorn_divergence(scale * generated, real, 0.3).mean(), scale)
     (too_wide,) = torch.autograd.grad(
         local_divergence(1.3 * scale * generated, real, 0.3).mean(), scale
     )
@@ -55,26 +56,26 @@ def test_the_local_divergence_does_not_shrink_a_true_model(dim):
 @pytest.mark.parametrize("rho", [None, 5.0])
 def test_geomloss_agrees_with_lgan_where_it_converges(rho):
     x, y = torch.randn(60, 2), torch.randn(70, 2) + 1
-    expected = float(SinkhornObjective(rho)(x, y, 8.0))
-    assert float(GeomlossObjective("geomloss", rho=rho)(x, y, 8.0)) == pytest.approx(expected, 0.1)
+    expected = float(Sinkhorn(8.0, rho)(x, y))
+    assert float(Geomloss("geomloss", 8.0, rho=rho)(x, y)) == pytest.approx(expected, 0.1)
 
 
 @pytest.mark.parametrize("name", ["geomloss", "energy", "gaussian", "laplacian"])
 def test_geomloss_leaves_grad_mode_off(name):
     with torch.no_grad():
-        value = GeomlossObjective(name)(torch.randn(9, 2).requires_grad_(), torch.randn(9, 2), 0.5)
+        value = Geomloss(name, 0.5)(torch.randn(9, 2).requires_grad_(), torch.randn(9, 2))
         assert not torch.is_grad_enabled()
     assert not value.requires_grad
 
 
 def test_the_penalty_ignores_y_unless_it_is_weighted():
     x, y = torch.randn(2, 4, 1)
-    x_slope, y_slope = slopes(lambda x, y: 0.6 * x + 8 * y, x, y, in_y=True)
-    assert slope_penalty(x_slope, y_slope, 0.0, two_sided=False).tolist() == [0] * 4
-    assert slope_penalty(x_slope, y_slope, 0.0, two_sided=True).tolist() == pytest.approx(
-        [0.16] * 4
-    )
-    joint = (math.hypot(0.6, 8) - 1) ** 2
-    assert slope_penalty(x_slope, y_slope, 1.0, two_sided=False).tolist() == pytest.approx(
-        [joint] * 4
-    )
+
+    def penalties(constraint, y_penalty):
+        objective = ConditionalWasserstein(constraint, 1.0, y_penalty)
+        objective.critic, objective.encoder = lambda x, y: 0.6 * x + 8 * y, None
+        return objective.gradient_penalty(x, y).tolist()
+
+    assert penalties("one_sided", 0.0) == [0] * 4
+    assert penalties("two_sided", 0.0) == pytest.approx([0.16] * 4)
+    assert penalties("one_sided", 1.0) == pytest.approx([(math.hypot(0.6, 8) - 1) ** 2] * 4)

@@ -103,7 +103,7 @@ def test_without_held_out_rows_there_is_no_verdict(tmp_path):
 def test_rows_that_the_model_may_have_trained_on_are_refused(tmp_path):
     x = RNG.normal(size=50)
     model, _ = baseline(x, test_fraction=0)
-    model.origin = {"facts": {"rows": 50}}
+    model.origin = {"recipe": {"rows": 50}}
     with pytest.raises(InputError, match="may not be unseen"):
         write_report(model, ArrayDataModule(x), None, tmp_path / "r.html")
 

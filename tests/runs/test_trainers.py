@@ -4,7 +4,8 @@ import pytest
 from lgan.data import ArrayDataModule, FileDataModule, ImageDataModule, SimulatorDataModule
 from lgan.data.images import holds_images
 from lgan.modules import ImageGAN, KernelScoreGAN, SinkhornGAN
-from lgan.runs.trainers import build_trainer, default_module
+from lgan.runs.assembly import default_module
+from lgan.runs.trainers import build_trainer
 
 
 @pytest.mark.parametrize("devices", [1, "1", "3"])  # The command line gives text.

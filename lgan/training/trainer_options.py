@@ -1,5 +1,6 @@
 """What lgan's modules make of a Trainer's options. Each one applies, or is refused."""
 
+import math
 from typing import Any
 
 import torch
@@ -11,15 +12,15 @@ from torch import nn
 from lgan.errors import InputError
 
 PRECISIONS = ("32-true", "64-true", "bf16-mixed")
+BATCH_NORMS = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
 _LENGTH = "Held-out rows end training. For a fixed length, set max_steps."
-_VALIDATION = "The modules validate by themselves: see their validation_fraction."
 
 
 def check_trainer(trainer: Any, stage: str) -> None:
     """Refuse what would be ignored, or would give wrong results."""
     if trainer.precision not in PRECISIONS:
         raise InputError(
-            f"Precision {trainer.precision} can't give right transport plans or slopes. "
+            f"Precision {trainer.precision} can't give right transport plans or gradient norms. "
             f"Use one of {', '.join(PRECISIONS)}."
         )
     strategy = trainer.strategy
@@ -37,14 +38,6 @@ def check_trainer(trainer: Any, stage: str) -> None:
         ("min_steps", trainer.min_steps, _LENGTH),
         ("min_epochs", trainer.min_epochs, _LENGTH),
         ("limit_train_batches=0", trainer.limit_train_batches == 0, "Nothing would train."),
-        ("overfit_batches", trainer.overfit_batches, "Give the DataModule fewer rows."),
-        ("val_check_interval", trainer.val_check_interval != 1, _VALIDATION),
-        ("check_val_every_n_epoch", trainer.check_val_every_n_epoch != 1, _VALIDATION),
-        (
-            "limit_val_batches",
-            trainer.limit_val_batches != 1 and not trainer.fast_dev_run,
-            _VALIDATION,
-        ),
         (
             "A weight-averaging callback",
             any(isinstance(callback, averaging) for callback in trainer.callbacks),
@@ -60,8 +53,7 @@ def check_networks(trainer: Trainer, networks: nn.Module, dtype: torch.dtype) ->
     """Refuse networks that this trainer would train wrongly."""
     if dtype == torch.float64 and trainer.precision != "64-true":
         raise InputError('These weights were trained in float64. Go on with precision="64-true".')
-    local_statistics = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
-    if trainer.world_size > 1 and any(isinstance(m, local_statistics) for m in networks.modules()):
+    if trainer.world_size > 1 and any(isinstance(m, BATCH_NORMS) for m in networks.modules()):
         raise InputError(
             "Batch normalisation would see only one rank's rows. Use GroupNorm or LayerNorm, or "
             "on GPUs set sync_batchnorm=True."
@@ -69,6 +61,9 @@ def check_networks(trainer: Trainer, networks: nn.Module, dtype: torch.dtype) ->
 
 
 def step_budget(trainer: Trainer) -> int | None:
-    """The step at which the trainer's limits end training, if they do."""
-    limits = [trainer.max_steps, (trainer.max_epochs or -1) * trainer.num_training_batches]
-    return min((int(limit) for limit in limits if limit > 0), default=None)
+    """The step at which the trainer's limits end training, if that can be known."""
+    limits, batches = [trainer.max_steps], trainer.num_training_batches
+    if math.isfinite(batches):
+        steps = math.ceil(batches / trainer.accumulate_grad_batches)
+        limits.append((trainer.max_epochs or -1) * steps)
+    return min((limit for limit in limits if limit > 0), default=None)

@@ -1,0 +1,71 @@
+"""What a module does in Lightning's validation, test and prediction loops."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from lgan.data import DataModule, Rows
+from lgan.data.loaders import unpack
+from lgan.encoding import TableEncoding
+from lgan.metrics import evaluate_model
+from lgan.randomness import stream_seed
+from lgan.training.validation import energy_scores
+
+if TYPE_CHECKING:
+    from lgan.modules.base import BaseGAN
+
+
+def data_of(trainer: Any) -> DataModule | None:
+    return trainer.datamodule if isinstance(trainer.datamodule, DataModule) else None
+
+
+@contextmanager
+def for_scoring(module: "BaseGAN") -> Iterator[None]:
+    """Eval mode, with no gradient and no autocast."""
+    modes = {part: part.training for part in module.modules()}
+    try:
+        with torch.no_grad(), torch.autocast(module.device.type, enabled=False):
+            module.eval()
+            yield
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
+
+
+def log_score(module: "BaseGAN", name: str, batch: Rows, batch_idx: int) -> Tensor:
+    with torch.autocast(module.device.type, enabled=False):
+        scores = energy_scores(module.model, batch, module.random("validation", batch_idx))
+    score = scores.mean().to(module.device, torch.float32)
+    module.log(name, score, prog_bar=True, batch_size=len(scores), sync_dist=True)
+    return score
+
+
+def test(module: "BaseGAN", batch: Any, batch_idx: int) -> None:
+    if not isinstance(batch, Rows):
+        log_score(module, "test/score", module.rows(batch), batch_idx)
+        return
+    # Every rank evaluates all the rows with the same draws, so no row counts twice.
+    with torch.autocast(module.device.type, enabled=False):
+        results = evaluate_model(module.model, module.data, _seed(module))
+    results = {f"test/{name}": value for name, value in results.items()}
+    module.log_dict(results, batch_size=1, sync_dist=True, reduce_fx="max")
+
+
+def predict(module: "BaseGAN", batch: Any, stream: str) -> Any:
+    if isinstance(batch, Rows):
+        rows, given = len(batch.index), module.data.raw_test.take(batch.index.cpu()).y
+    else:
+        x, y = unpack(batch["y"] if isinstance(batch, Mapping) and "x" not in batch else batch)
+        rows, given = len(x), x if y is None else y
+    seed = stream_seed(_seed(module), module.global_rank, stream)
+    if not module.model.conditional:
+        return module.sample(rows, seed=seed)
+    samples = module.sample(1, given, seed)
+    return samples if isinstance(module.model.x_encoding, TableEncoding) else samples[:, 0]
+
+
+def _seed(module: "BaseGAN") -> int:
+    return module.recipe.seed if module.hparams.seed is None else module.hparams.seed
