@@ -18,7 +18,8 @@ extensions = [
     "site_pages",
 ]
 
-# Pages read the same as on GitHub: the same anchors, and "--option" keeps its hyphens.
+# Pages read as on GitHub: the same anchors and equations, and "--option" keeps its hyphens.
+myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 6
 smartquotes = False
 highlight_language = "text"

@@ -16,17 +16,11 @@ import lgan
 DOCS = Path(__file__).parent
 # Code is matched only to be passed over.
 RELATIVE_LINK = re.compile(r"(?P<code>```.*?```|`[^`]+`)|\]\((?!#|\w+:)", re.DOTALL)
-NAVIGATION = """
+PART = """
 ```{{toctree}}
-:caption: Manual
+:caption: {caption}
 :hidden:
-{manual}
-```
-
-```{{toctree}}
-:caption: API reference
-:hidden:
-{reference}
+{pages}
 ```
 """
 # Doctests and the names of starred arguments are kept. A trailing underscore would make a link.
@@ -38,12 +32,11 @@ def front_page(readme: str) -> str:
     return RELATIVE_LINK.sub(lambda found: found["code"] or "](../", readme)
 
 
-def manual_pages(readme: str) -> list[str]:
-    """Every page: in the order of the README's table, and then those that it doesn't list."""
-    rows = [line for line in readme.splitlines() if line.startswith("| [")]
-    listed = re.findall(r"\(docs/([\w-]+)\.md", "\n".join(rows))
-    present = sorted(path.stem for path in DOCS.glob("*.md") if path.stem != "index")
-    return list(dict.fromkeys([*listed, *present]))
+def manual_parts(readme: str) -> dict[str, list[str]]:
+    """The pages in each row of the README's table of them. Sphinx warns of any that it lacks."""
+    rows = re.findall(r"^\| (.+?) \|(.*)", readme.partition("## Documentation")[2], re.MULTILINE)
+    parts = {caption: re.findall(r"\(docs/([\w-]+)\.md", links) for caption, links in rows}
+    return {caption: pages for caption, pages in parts.items() if pages}
 
 
 def public_modules() -> list[ModuleType]:
@@ -92,8 +85,11 @@ def write_pages(app: Sphinx) -> None:
     for module in modules:
         (folder / f"{module.__name__}.rst").write_text(reference_page(module, homes), "utf-8")
     readme = (DOCS.parent / "README.md").read_text("utf-8")
-    reference = "\n".join(f"api/{module.__name__}" for module in modules)
-    navigation = NAVIGATION.format(manual="\n".join(manual_pages(readme)), reference=reference)
+    parts = manual_parts(readme)
+    parts["Reference"] += [f"api/{module.__name__}" for module in modules]
+    navigation = "".join(
+        PART.format(caption=caption, pages="\n".join(pages)) for caption, pages in parts.items()
+    )
     (DOCS / "index.md").write_text(front_page(readme) + navigation, "utf-8")
 
 

@@ -1,5 +1,6 @@
 """Made-up stand-ins for the files that the examples name. Only the column names are real."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 from PIL import Image
 
 ROWS = 150
+SHOWN_CONFIG = re.compile(r"`(\w+\.yaml)`:\s+```yaml\n(.*?)```", re.DOTALL)
 MY_TASK = """\
 import lgan
 
@@ -14,6 +16,14 @@ import lgan
 class MyGAN(lgan.KernelScoreGAN):
     def extra_loss(self, generated, x, y):
         return 0.1 * (generated.mean(1) - x).square().sum(1)
+"""
+MY_PARTS = """\
+from torch import nn
+
+
+class Generator(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(2, 64), nn.SiLU(), nn.Linear(64, 2))
 """
 MY_SIMULATOR = """\
 import torch
@@ -54,6 +64,10 @@ def my_task(path, random):
     path.write_text(MY_TASK)
 
 
+def my_parts(path, random):
+    path.write_text(MY_PARTS)
+
+
 def my_simulator(path, random):
     path.write_text(MY_SIMULATOR)
 
@@ -74,13 +88,19 @@ FILES = {
     "concrete.csv": concrete,
     "new_mixes.csv": new_mixes,
     "my_task.py": my_task,
+    "my_parts.py": my_parts,
     "my_simulator.py": my_simulator,
     "observed.csv": observed,
 }
 
 
 def make_files(text):
-    """Write each file that the text names to the current folder. A module goes by its stem."""
+    """Write each file that the text names to the current folder. A module goes by its stem.
+
+    A YAML block that follows "`NAME.yaml`:" is written as the page shows it.
+    """
+    for name, config in SHOWN_CONFIG.findall(text):
+        Path(name).write_text(config)
     for name, write in FILES.items():
         if name.removesuffix(".py") in text:
             write(Path(name), np.random.default_rng(0))
