@@ -17,14 +17,14 @@ model:
     optimizer:
       class_path: torch.optim.SGD
       init_args:
-        lr: 0.05 # alpha_1
+        lr: 0.05 # alpha_1 times l, as the loss is a mean
     validation_fraction: 0.0
     settle: false
 particles:
   start: random
   count: 500 # m
   noise: 0.02 # The square root of delta.
-  lr: 50.0 # alpha_2
+  lr: 50.0 # alpha_2 times l
   radius: .inf
 trainer:
   max_steps: 2000

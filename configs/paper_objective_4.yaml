@@ -1,4 +1,4 @@
-# Objective (4) of Martin (2021), and nothing else: one real and one generated x for each y, a
+# Objective (4) of Martin (2021), with no other term: one real and one generated x for each y, a
 # fixed Gaussian latent, and a gradient penalty in x alone.
 # Add `--model.y_penalty 1` for the critic that is Lipschitz in (x, y), which is objective (2).
 data:

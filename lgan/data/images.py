@@ -51,6 +51,9 @@ def holds_images(source: Any, array: str | None = None) -> bool:
 class ImageDataModule(DataModule):
     """Images, read when they are needed. Rows and samples are (C, H, W), whatever the source has.
 
+    A run knows its images again by the last 64 KiB of each PNG or JPEG file, and by the labels and
+    a few items of a Dataset.
+
     Args:
         images: A folder, a list of files, an .npy or .npz file, an array, a tensor or a map-style
             Dataset. An array is (N, C, H, W), (N, H, W, C), or (N, H, W) if grey. Image files give

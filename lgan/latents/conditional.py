@@ -77,9 +77,9 @@ class Components(NamedTuple):
         end = couplings.shape[-2]
         for row in range(dim - 2, -1, -1):
             start = end - (dim - 1 - row)
-            residual[..., row, :] -= (
-                couplings[..., start:end, :] * residual[..., row + 1 :, :]
-            ).sum(-2)
+            solved = residual[..., row + 1 :, :]
+            solved = solved.clone() if solved.requires_grad else solved  # Autograd keeps it.
+            residual[..., row, :] -= (couplings[..., start:end, :] * solved).sum(-2)
             end = start
         return (means + residual).mT
 

@@ -8,6 +8,8 @@ from lgan.latents.mixture import Mixture
 
 # Gathering a noise matrix for each draw beats a loop over particles below this many entries each.
 GATHERED_ENTRIES = 8192
+# Only a diverging optimiser widens a particle so much, and its noise would soon be infinite.
+LARGEST_LOG_SCALE = 5.0
 
 
 class Particles(Latent):
@@ -108,3 +110,5 @@ class Particles(Latent):
     def confine(self) -> None:
         excess = self.positions.norm(dim=1, keepdim=True) / self.radius
         self.coordinates.div_(excess.clamp_(min=1))
+        if self.noise is None:
+            self.log_scales.clamp_(max=LARGEST_LOG_SCALE)

@@ -23,7 +23,7 @@ from lgan.model.files import as_network, feature_shape
 from lgan.model.sampler import BatchContext
 from lgan.modules import building, evaluating, optimizing, options, saving
 from lgan.modules.preparation import attach_callbacks
-from lgan.modules.steps import taking_rows
+from lgan.modules.steps import after_pretraining, scored, taking_rows
 from lgan.randomness import random_stream, seeded_globally, stream_seed
 from lgan.ranks import Ranks
 from lgan.recipes import ParticlePlan, Phase, Recipe, Setting
@@ -70,9 +70,9 @@ class BaseGAN(LightningModule):
 
     def __init_subclass__(cls) -> None:
         # Lightning's hooks for this would warn beside any DataModule, and yield to its own.
-        for name in ("training_step", "validation_step"):
+        for name, wrap in (("training_step", after_pretraining), ("validation_step", taking_rows)):
             if name in vars(cls):
-                setattr(cls, name, taking_rows(vars(cls)[name]))
+                setattr(cls, name, wrap(vars(cls)[name]))
 
     def __init__(self, init: Any = None, **parts: Any) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ class BaseGAN(LightningModule):
         self.used_parts: set[str] = set()
         self.particles: ParticlePlan | None = None
         self.is_built, self.ranks, self.progress = False, Ranks(), FitProgress()
-        self._data: DataModule | None = None
+        self.given_data: DataModule | None = None
         # LightningCLI's --optimizer is made before the networks, and refuses an empty module.
         self.placeholder = nn.Parameter(torch.empty(0))
         self.placeholders = [self.placeholder]
@@ -156,6 +156,11 @@ class BaseGAN(LightningModule):
 
     def calibrate(self) -> None:
         """Correct the spread of the chosen weights, on held-out rows."""
+
+    @scored
+    def pretraining_step(self, batch: Rows) -> Tensor:
+        """The step of a phase that comes before the generator's, in place of `training_step`."""
+        return self.pretraining.loss(batch)
 
     # Lightning's hooks
 
@@ -253,22 +258,15 @@ class BaseGAN(LightningModule):
 
     @functools.cached_property
     def source(self) -> Source:
-        if self._data is None:
+        if self.given_data is None:
             raise InputError("This needs the rows of an lgan DataModule, and the module has none.")
-        data = self._data.seen_by(self.model)
+        data = self.given_data.seen_by(self.model)
         return Source(data, self.recipe.seed, self.recipe.held_out, self.ranks.count)
 
     @property
     def data(self) -> DataModule:
         """The DataModule, as the model sees it."""
         return self.source.data
-
-    def use_data(self, data: DataModule | None) -> None:
-        self._data = data
-        self.forget_source()
-
-    def forget_source(self) -> None:
-        vars(self).pop("source", None)
 
     def next_batch(self) -> Rows:
         return self.augment(self.data.batch(self._tick, self.schedule.task.draw_rows()))
@@ -320,7 +318,7 @@ class BaseGAN(LightningModule):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a module has its networks, and neither its data nor its fit."""
-        state = super().__getstate__() | {"_data": None, "progress": FitProgress()}
+        state = super().__getstate__() | {"given_data": None, "progress": FitProgress()}
         return {name: value for name, value in state.items() if name != "source"}
 
     # The trained model

@@ -63,7 +63,7 @@ def prepare_fit(module: "BaseGAN", plan: ParticlePlan | None) -> None:
     if module.is_built:
         refuse_missing_parts(module, module.recipe)
     is_same = fingerprint == module.progress.fingerprint and (fingerprint or trainer.global_step)
-    module.use_data(data)
+    use_data(module, data)
     if module.is_built and is_same:
         take_recipe(module, options.adjusted(module.recipe, hparams, plan))
         return
@@ -77,6 +77,15 @@ def prepare_fit(module: "BaseGAN", plan: ParticlePlan | None) -> None:
     module.progress = type(module.progress)(fingerprint)
     if module.ranks.count > 1:  # Ranks with more threads round differently, and may size it so.
         module.load_state_dict(trainer.strategy.broadcast(module.state_dict()))
+
+
+def use_data(module: "BaseGAN", data: DataModule | None) -> None:
+    module.given_data = data
+    forget_source(module)
+
+
+def forget_source(module: "BaseGAN") -> None:
+    vars(module).pop("source", None)
 
 
 def _shared_fingerprint(module: "BaseGAN", data: DataModule) -> str:

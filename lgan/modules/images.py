@@ -103,8 +103,6 @@ class ImageGAN(BaseGAN):
 
     @scored
     def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
-        if self.pretraining:
-            return self.pretraining.loss(batch)
         generated = self.model.rsample(len(batch.x), batch.y)
         if batch.y is None or self.recipe.group_size:  # A neighbourhood is of one class.
             return self.objective(generated, batch.x)

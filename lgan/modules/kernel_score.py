@@ -86,8 +86,6 @@ class KernelScoreGAN(ConditionalGAN):
 
     @scored
     def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
-        if self.pretraining:
-            return self.pretraining.loss(batch)
         assert batch.y is not None
         generated = self.draw(batch.y, self.recipe.draws)
         return self.plus_extra_loss(self.objective(generated, batch.x), generated, batch)

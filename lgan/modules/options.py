@@ -19,7 +19,7 @@ from lgan.recipes.recipe import ARCHITECTURE
 # The command line reads these types, to build a user's parts from a class_path.
 LatentLaw = Literal["gaussian", "uniform"]
 Network = nn.Module | Callable[..., nn.Module] | None
-Loss = nn.Module | Callable[[Tensor, Tensor], Tensor]
+Loss = nn.Module | Callable[[Tensor, Tensor], Any]
 OptimizerFactory = Callable[[Iterable], Optimizer] | None
 SchedulerFactory = Callable[[Optimizer], LRScheduler] | None
 
@@ -71,7 +71,8 @@ def checked_parts(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def name_of(part: Any) -> str:
     """The import path of a function or a class, or of an object's class."""
-    part = part.func if isinstance(part, partial) else part
+    if isinstance(part, partial):  # jsonargparse's has the class as its last argument.
+        part = part.args[-1] if part.args and isinstance(part.args[-1], type) else part.func
     named = part if inspect.isroutine(part) or isinstance(part, type) else type(part)
     return f"{named.__module__}.{named.__qualname__}"
 
@@ -127,6 +128,8 @@ def adjusted(recipe: Recipe, options: Mapping[str, Any], plan: ParticlePlan | No
     """A trained model's recipe, with the present values of the options that may change."""
     names = {field.name for field in fields(Recipe)}.intersection(ADJUSTABLE)
     changes = {name: options[name] for name in names if options.get(name) is not None}
+    if recipe.eps is None:  # The objective has none, or is the user's.
+        changes.pop("eps", None)
     if plan is not None:
         if recipe.particles is None:
             raise InputError("The trained model has no particles: leave ParticleLatent out.")

@@ -42,7 +42,7 @@ class Preparation(Callback):
         if stage == "fit":
             building.prepare_fit(pl_module, pl_module.particles)
         else:
-            pl_module.use_data(evaluating.data_of(trainer))
+            building.use_data(pl_module, evaluating.data_of(trainer))
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         check_networks(trainer, pl_module, pl_module.model.latent.temperature.dtype)

@@ -94,7 +94,7 @@ def load(module: "BaseGAN", checkpoint: dict[str, Any]) -> None:
         checkpoint["state_dict"] = state | {DESCRIPTION: own[DESCRIPTION]}
         module.load_state_dict(checkpoint["state_dict"], strict=module.strict_loading)
     module.progress = FitProgress(training["rows"], saved_schedule=training["schedule"])
-    module.forget_source()
+    building.forget_source(module)
     checkpoint["lgan_loaded"] = module
 
 

@@ -28,3 +28,15 @@ def taking_rows(step: Callable[..., Any]) -> Callable[..., Any]:
         return step(module, module.rows(batch), *arguments, **named)
 
     return converting
+
+
+def after_pretraining(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Leaves the phases before the generator's to `pretraining_step`."""
+
+    @functools.wraps(inspect.unwrap(step))
+    def choosing(module: Any, batch: Any, *arguments: Any, **named: Any) -> Any:
+        if module.pretraining:
+            return module.pretraining_step(module.rows(batch))
+        return step(module, module.rows(batch), *arguments, **named)
+
+    return choosing

@@ -125,8 +125,6 @@ class ConditionalWGAN(ConditionalGAN):
     def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
         """The critic D climbs objective (4) a few times, and then the generator G descends it."""
         generator_optimizer, critic_optimizer = self.trainer.optimizers
-        if self.pretraining:
-            return self.update(generator_optimizer, self.pretraining.loss(batch))
         rows, *critics_rows = self.batches_of(batch)
         objective, random = self.objective, self.random("critic")
 
@@ -146,6 +144,9 @@ class ConditionalWGAN(ConditionalGAN):
             for name, value in objective.diagnostics(generated, x, y, random).items():
                 self.record(name, value)
         return loss
+
+    def pretraining_step(self, batch: Rows) -> Tensor:
+        return self.update(self.trainer.optimizers[0], super().pretraining_step(batch))
 
     def update(self, optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
         """One player's step. Only the generator's counts as a `global_step`."""

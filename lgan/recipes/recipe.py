@@ -158,7 +158,7 @@ class Recipe:
     def __str__(self) -> str:
         latent = self.latent if self.latent_kind == "fixed" else self.latent_kind
         sizes = self.widths if self.generator == "mlp" else f"of width {self.width}"
-        scales = {"eps": self.eps, "bandwidth": self.bandwidth}
+        scales = {"eps": self.eps, "bandwidth": self.objective == "kernel_score" and self.bandwidth}
         return "; ".join(
             [
                 f"latent {self.parts.get('latent', latent)} in {self.latent_dim}-D",

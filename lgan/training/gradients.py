@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
-from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+from torch.nn.utils import clip_grads_with_norm_
 from torch.optim import Optimizer
 
 from lgan.errors import TrainingError
@@ -49,7 +49,7 @@ class Gradients(Callback):
         if is_generators:
             _alternate(pl_module)
         parameters = _with_gradients(optimizer)
-        norm = get_total_norm([p.grad for p in parameters if p.grad is not None])
+        norm = _gradient_norm(parameters)
         if not math.isfinite(size := float(norm)):
             self._skip(optimizer)
             return
@@ -81,6 +81,13 @@ class Gradients(Callback):
 
 def _with_gradients(optimizer: Optimizer) -> list[Tensor]:
     return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+
+
+def _gradient_norm(parameters: list[Tensor]) -> Tensor:
+    """As one product. For many small tensors, torch's `get_total_norm` is a twentieth of a step."""
+    gradients = [p.grad.to_dense().flatten() for p in parameters if p.grad is not None]
+    flat = torch.cat(gradients or [torch.zeros(1)])
+    return flat.dot(flat).sqrt()
 
 
 def _alternate(module: Any) -> None:

@@ -146,7 +146,8 @@ class Schedule:
         if self.total_steps is None:
             return self.phases[index].steps
         share = self.phases[index].share / sum(phase.share for phase in self.phases[index:])
-        return max(1, round((self.total_steps - step) * share))
+        left, later = self.total_steps - step, len(self.phases) - index - 1
+        return max(1, min(round(left * share), left - later))
 
     def _check(self, done: int) -> float | None:
         phase, scores = self.phase, None

@@ -106,6 +106,16 @@ def test_a_lone_condition_counts_as_one_row(make_model, tabular, table):
         model.sample(5, Y[:2].ravel())
 
 
+@pytest.mark.parametrize(
+    ("options", "low", "high"), [({}, 0.8, 1.2), ({"independent": False}, 0, 0.6)]
+)
+def test_a_share_varies_between_draws_as_chance_has_it(make_model, options, low, high):
+    model = make_model(X, latent="particles")
+    cut = np.median(model.sample(5000, seed=0)[:, 0])
+    shares = [(model.sample(200, seed=seed, **options)[:, 0] < cut).mean() for seed in range(400)]
+    assert low < np.var(shares) / (0.25 / 200) < high
+
+
 def test_bad_requests_fail_at_the_call(make_model):
     model = make_model(X, Y)
     for n in (0, 2.5, True):
