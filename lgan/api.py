@@ -27,6 +27,7 @@ from lgan.runs.training import Run
 
 RUN_TEST_FRACTION = 0.1
 FEW_ROWS = 10
+UNWATCHED = {"max_steps", "max_time", "enable_progress_bar", "accelerator", "devices", "precision"}
 
 
 def fit(
@@ -92,7 +93,12 @@ def fit(
         _warn_if_transposed(data)
     with contained_lightning():
         if run_dir is None:
-            trainer = build_trainer(trainer_options, latent)
+            # Lightning's validation loop only logs. The phases score held-out rows themselves.
+            is_stock = type(module).__module__.startswith("lgan.") and not module.parts
+            is_unread = is_stock and trainer_options.keys() <= UNWATCHED
+            trainer = build_trainer(
+                {"limit_val_batches": 0 if is_unread else None} | trainer_options, latent
+            )
             _show_columns(data, trainer.is_global_zero, trainer_options)
             trainer.fit(module, data)
         else:

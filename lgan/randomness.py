@@ -25,8 +25,15 @@ def random_stream(seed: int, step: int, stream: str) -> torch.Generator:
 @contextmanager
 def seeded_globally(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's global generators on the CPU and this device, and put them back afterwards."""
-    on_cpu = device.type == "cpu"
-    with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
-        # torch.manual_seed visits every kind of device, which is slow for a call at each step.
-        (torch.default_generator if on_cpu else torch).manual_seed(seed)
+    if device.type != "cpu":
+        with torch.random.fork_rng([device], device_type=device.type):
+            torch.manual_seed(seed)
+            yield
+        return
+    # Those two calls visit every kind of device, which is slow at each of many short steps.
+    state = torch.get_rng_state()
+    try:
+        torch.default_generator.manual_seed(seed)
         yield
+    finally:
+        torch.set_rng_state(state)

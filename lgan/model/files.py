@@ -15,6 +15,7 @@ from lgan.latents import Latent, NetworkLatent
 from lgan.model.parts import restore_part
 from lgan.model.sampler import Model
 from lgan.model.storage import read_file
+from lgan.nets.rows import in_eval_mode
 from lgan.operators import InverseProblem
 from lgan.operators.imaging import restore_operator
 
@@ -182,7 +183,5 @@ def feature_shape(encoder: nn.Module | None, y: Encoding | None) -> tuple[int, .
     """The shape of what a generator sees of one condition."""
     if encoder is None or y is None:
         return None if y is None else y.shape
-    training = encoder.training
-    shape = tuple(encoder.eval()(torch.zeros(2, *y.shape)).shape[1:])
-    encoder.train(training)
-    return shape
+    with in_eval_mode(encoder):
+        return tuple(encoder(torch.zeros(2, *y.shape)).shape[1:])

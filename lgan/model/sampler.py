@@ -19,7 +19,7 @@ from lgan.model.parts import describe_part
 from lgan.model.storage import FORMAT, write_file
 from lgan.nets import apply_to_draws, is_image
 from lgan.nets.blocks import resized
-from lgan.nets.rows import full_precision
+from lgan.nets.rows import full_precision, in_eval_mode
 from lgan.operators import InverseProblem
 from lgan.randomness import random_stream
 from lgan.ranks import Ranks
@@ -41,6 +41,7 @@ class BatchContext:
         stratified: Whether unconditional draws are stratified.
         assignments: The particle, or the ensemble's fold, of row i is entry i modulo their number.
         frozen_latent: Whether the latent and the condition's features get no gradient.
+        count: How many samples a step draws, for each condition if it has any.
     """
 
     random: torch.Generator | None = None
@@ -48,6 +49,7 @@ class BatchContext:
     stratified: bool = False
     assignments: Tensor | None = None
     frozen_latent: bool = False
+    count: int = 1
 
 
 class Model(nn.Module):
@@ -119,15 +121,16 @@ class Model(nn.Module):
                 return self.latent(draws, features)
             return self.latent.assigned(draws, features, assignments.to(draws.normals.device))
 
-    def rsample(self, n: int, y: Tensor | None = None) -> Tensor:
+    def rsample(self, n: int | None, y: Tensor | None = None) -> Tensor:
         """`n` encoded samples (n, *shape) that gradients pass through, for a training step.
 
         With encoded conditions, each row of y in turn gets n / len(y) of them. During a step the
         draws are a function of (seed, step), and come from the particles of the batch's rows. The
-        ranks share out the work, and each gets all the samples.
+        ranks share out the work, and each gets all the samples. None draws as many as the module's
+        own step does.
         """
         context, latent = self.context, self.latent
-        assignments = context.assignments
+        assignments, n = context.assignments, n or context.count * (1 if y is None else len(y))
         if y is not None:
             if n % len(y):
                 raise InputError(f"{n} samples can't be shared among {len(y)} conditions.")
@@ -276,11 +279,8 @@ class Model(nn.Module):
     @torch.no_grad()
     def _block(self, draws: Draws, y: Tensor | None) -> Tensor:
         if self.training:
-            self.eval()
-            try:
+            with in_eval_mode(self):
                 return self._block(draws, y)
-            finally:
-                self.train()
         features = self.features(y)
         z = self.latent(draws, features)
         size = slice_size(self.generator, z.shape[0] * z.shape[1])

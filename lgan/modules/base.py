@@ -71,8 +71,9 @@ class BaseGAN(LightningModule):
     def __init_subclass__(cls) -> None:
         # Lightning's hooks for this would warn beside any DataModule, and yield to its own.
         for name, wrap in (("training_step", after_pretraining), ("validation_step", taking_rows)):
-            if name in vars(cls):
-                setattr(cls, name, wrap(vars(cls)[name]))
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            if owner is cls or not issubclass(owner, LightningModule):  # Or a mixin's.
+                setattr(cls, name, wrap(vars(owner)[name]))
 
     def __init__(self, init: Any = None, **parts: Any) -> None:
         super().__init__()
@@ -92,11 +93,12 @@ class BaseGAN(LightningModule):
         """Leaves out the user's objects, which no file can hold. All are logged with the recipe."""
         frame = frame or getattr(inspect.currentframe(), "f_back", None)
         ignore = [ignore] if isinstance(ignore, str) else list(ignore or ())
-        ignore += [*self.parts, "init"]
-        super().save_hyperparameters(*names, ignore=ignore, frame=frame, logger=False)
-        # What the outermost `__init__` got. It may not take the rest of `hparams`.
         assert frame is not None
-        self.argument_names = list(collect_init_args(frame, [], classes=(type(self),))[-1])
+        # What the outermost `__init__` got. It may not take the rest of `hparams`.
+        arguments = collect_init_args(frame, [], classes=(type(self),))[-1]
+        self.argument_names = list(arguments)
+        ignore += [*self.parts, "init", *options.objects_among(arguments, self.parts)]
+        super().save_hyperparameters(*names, ignore=ignore, frame=frame, logger=False)
 
     # What a kind of module supplies
 
@@ -144,7 +146,8 @@ class BaseGAN(LightningModule):
         return self.source.split.draw(self.recipe.batch_size, self.random("rows"))
 
     def batch_context(self, batch: Any) -> BatchContext:
-        return BatchContext(self.random("latent"), self.ranks)
+        count = self.recipe.draws if self.model.conditional else self.recipe.batch_size
+        return BatchContext(self.random("latent"), self.ranks, count=count)
 
     def augment(self, rows: Rows) -> Rows:
         """The training batch that a step gets, from the one that was drawn."""
@@ -305,6 +308,7 @@ class BaseGAN(LightningModule):
         cls,
         checkpoint_path: str | PathLike[str],
         map_location: Any = None,
+        strict: bool | None = None,
         weights_only: bool | None = None,
         **changes: Any,
     ) -> Self:
@@ -313,7 +317,7 @@ class BaseGAN(LightningModule):
         It builds this class, whichever one the file names, and reads only primitives and tensors.
         Pass again any generator or latent of your own, and to train on, any critic or objective.
         """
-        module = saving.open_checkpoint(cls, checkpoint_path, changes)
+        module = saving.open_checkpoint(cls, checkpoint_path, strict, changes)
         return module if map_location is None else module.to(map_location)
 
     def __getstate__(self) -> dict[str, Any]:

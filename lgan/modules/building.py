@@ -18,6 +18,7 @@ from lgan.model.parts import restore_part
 from lgan.model.storage import read_file
 from lgan.modules import options
 from lgan.nets import ConditionalGenerator, MLPGenerator, UNetGenerator
+from lgan.nets.rows import in_eval_mode
 from lgan.recipes import ParticlePlan, Recipe, Setting
 from lgan.training.source import (
     LoaderBatches,
@@ -39,7 +40,7 @@ HOOKS = (
 def default_generator(recipe: Recipe, x_shape: Any, feature_shape: Any) -> nn.Module:
     dim, width = recipe.latent_dim, recipe.width or 0
     if recipe.generator == "unet":
-        return UNetGenerator(dim, x_shape, feature_shape, width)
+        return UNetGenerator(dim, x_shape, feature_shape, width, rescaled=recipe.rescale_x)
     if recipe.generator == "film":
         features = torch.Size(feature_shape).numel()
         return ConditionalGenerator(dim, x_shape, features, width, recipe.depth or 0)
@@ -57,6 +58,8 @@ def prepare_fit(module: "BaseGAN", plan: ParticlePlan | None) -> None:
                 f"{type(module).__name__} defines {hook}, which its base never calls. Remove it, "
                 "or subclass a module that has it: see docs/extending.md."
             )
+    if not hasattr(module, "model"):
+        _refuse_attributes(module)
     seed = options.resolved_seed(hparams.seed)
     data = training_data(trainer, seed, hparams.validation_fraction > 0, module.measure is not None)
     fingerprint = None if isinstance(data, LoaderRows) else _shared_fingerprint(module, data)
@@ -77,6 +80,19 @@ def prepare_fit(module: "BaseGAN", plan: ParticlePlan | None) -> None:
     module.progress = type(module.progress)(fingerprint)
     if module.ranks.count > 1:  # Ranks with more threads round differently, and may size it so.
         module.load_state_dict(trainer.strategy.broadcast(module.state_dict()))
+
+
+def _refuse_attributes(module: "BaseGAN") -> None:
+    """A part that a subclass only keeps as an attribute would never be used."""
+    held = vars(module) | dict(module.named_children())
+    for name in ("generator", "latent", "objective", *["critic"] * (module.players == 2)):
+        hook = getattr(module, f"build_{name}", module.build_model)
+        is_used = name in module.parts or not hook.__module__.startswith("lgan.")
+        if callable(held.get(name)) and not is_used:
+            raise InputError(
+                f"{type(module).__name__} sets self.{name}, which would not be used. Pass it on "
+                f"instead: super().__init__({name}=...)."
+            )
 
 
 def use_data(module: "BaseGAN", data: DataModule | None) -> None:
@@ -172,18 +188,16 @@ def _new_model(module: "BaseGAN", setting: Setting, data: DataModule) -> None:
 @torch.no_grad()
 def _try_generator(model: Model, dim: int) -> None:
     y = None if model.y_encoding is None else torch.zeros(2, *model.y_encoding.shape)
-    modes = {part: part.training for part in model.modules()}
+    like = next(model.generator.parameters(), model.latent.temperature)
     try:
-        like = next(model.generator.parameters(), model.latent.temperature)
-        model.eval().generate(like.new_zeros(2, 1, dim), y if y is None else y.to(like))
+        with in_eval_mode(model):
+            model.generate(like.new_zeros(2, 1, dim), y if y is None else y.to(like))
     except (RuntimeError, TypeError) as error:
         inputs = f"z (rows, {dim})" + " and y's features" * model.conditional
-        raise InputError(
-            f"The generator failed on {inputs}: {error}. latent_dim sets the size of z."
-        ) from error
-    finally:
-        for part, mode in modes.items():
-            part.training = mode
+        fix = "latent_dim sets the size of z"
+        if isinstance(error, TypeError) and model.conditional:
+            fix = "Its forward must take both: (z, features)"
+        raise InputError(f"The generator failed on {inputs}: {error}. {fix}.") from error
 
 
 def _assemble(module: "BaseGAN", latent: Latent, x: Any, y: Any) -> None:
@@ -208,6 +222,9 @@ def _take_model(module: "BaseGAN", trained: Any) -> Recipe:
     """Give the module a copy of a trained model, and return its recipe."""
     if module.is_built and trained is module.model:
         return module.recipe
+    if isinstance(trained, nn.Module) and hasattr(trained, "require_model"):
+        trained.require_model()  # type: ignore[operator]
+        trained = trained.model
     contents = trained.contents() if isinstance(trained, Model) else read_file(trained)["lgan"]
     if "recipe" not in contents["origin"]:
         raise InputError("init must be a model that an lgan module has trained.")
@@ -216,8 +233,10 @@ def _take_model(module: "BaseGAN", trained: Any) -> Recipe:
     for name in "generator", "latent":
         if name in module.parts and name not in recipe.parts:
             raise InputError(f"init has lgan's default {name}, so leave {name} out.")
-        if name in recipe.parts and name not in module.parts and isinstance(trained, Model):
-            module.parts[name] = copy.deepcopy(getattr(trained, name))
+        if name in recipe.parts and isinstance(trained, Model):
+            own = getattr(trained, name)
+            if module.parts.get(name) in (None, own, getattr(own, "network", None)):
+                module.parts[name] = copy.deepcopy(own).train()
     with matching("init", type(module)):
         restore(module, contents, whole=False)
         module.model.load_state_dict(contents["weights"])

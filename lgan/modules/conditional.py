@@ -90,10 +90,6 @@ class ConditionalGAN(BaseGAN):
 
     # Building
 
-    def options(self) -> dict[str, Any]:
-        own = self.parts.get("latent")
-        return {**self.hparams, "latent_dim": own.dim} if isinstance(own, Latent) else self.hparams
-
     def describe_rows(self, setting: Setting) -> Setting:
         if is_image(setting.x_shape):
             return setting

@@ -11,6 +11,7 @@ from lgan.data import DataModule, Rows
 from lgan.data.loaders import unpack
 from lgan.encoding import TableEncoding
 from lgan.metrics import evaluate_model
+from lgan.nets.rows import in_eval_mode
 from lgan.randomness import stream_seed
 from lgan.training.validation import energy_scores
 
@@ -24,15 +25,10 @@ def data_of(trainer: Any) -> DataModule | None:
 
 @contextmanager
 def for_scoring(module: "BaseGAN") -> Iterator[None]:
-    """Eval mode, with no gradient and no autocast."""
-    modes = {part: part.training for part in module.modules()}
-    try:
-        with torch.no_grad(), torch.autocast(module.device.type, enabled=False):
-            module.eval()
-            yield
-    finally:
-        for part, mode in modes.items():
-            part.training = mode
+    """Eval mode, with no gradient, no autocast and seeded global generators."""
+    exact = torch.autocast(module.device.type, enabled=False)
+    with torch.no_grad(), exact, in_eval_mode(module), module.seeded("check"):
+        yield
 
 
 def log_score(module: "BaseGAN", name: str, batch: Rows, batch_idx: int) -> Tensor:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from lgan.data import Rows
 from lgan.errors import InputError
-from lgan.latents import Latent
 from lgan.latents.embedding import image_embedding
 from lgan.latents.start import particles_on_codes
 from lgan.model import Model
@@ -25,9 +24,10 @@ from lgan.modules.options import (
     check_choice,
     check_options,
     refuse_unused,
+    with_latent_dim,
 )
 from lgan.modules.steps import scored
-from lgan.nets import ConvFeatures, is_image
+from lgan.nets import ConvFeatures, UNetGenerator, is_image
 from lgan.objectives import FeatureCost, LocalSinkhorn
 from lgan.objectives.base import as_objective
 from lgan.recipes import Phase, Recipe, Setting, image_recipe
@@ -102,7 +102,7 @@ class ImageGAN(BaseGAN):
             raise InputError('cost="pixels" would never call build_features. Use "features".')
 
     @scored
-    def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Rows, batch_idx: int = 0) -> Tensor:
         generated = self.model.rsample(len(batch.x), batch.y)
         if batch.y is None or self.recipe.group_size:  # A neighbourhood is of one class.
             return self.objective(generated, batch.x)
@@ -123,12 +123,11 @@ class ImageGAN(BaseGAN):
                 "leave the model out, and lgan picks one."
             )
         # A model file doesn't hold the codes that its particles lie on.
-        return replace(setting, assignable=setting.assignable and not setting.trained)
+        assignable = setting.assignable and not setting.trained
+        return replace(setting, assignable=assignable, rescale_x=self.source.x_units is not None)
 
     def choose_recipe(self, setting: Setting) -> Recipe:
-        own = self.parts.get("latent")
-        dim = own.dim if isinstance(own, Latent) else self.hparams.latent_dim
-        return image_recipe({**self.hparams, "latent_dim": dim}, setting)
+        return image_recipe(with_latent_dim(self), setting)
 
     @property
     def _decodes(self) -> bool:
@@ -146,6 +145,8 @@ class ImageGAN(BaseGAN):
 
     def start(self, from_scratch: bool) -> None:
         source, recipe = self.source, self.recipe
+        if from_scratch and source.x_units and isinstance(self.default_generator, UNetGenerator):
+            self.default_generator.rescale(*source.x_units)
         rows = torch.arange(len(source.x))
         blocks = rows.split(rows_within(self.x_shape, 2**22, 8))
         labels = (

@@ -16,6 +16,7 @@ from lgan.modules.options import (
     SchedulerFactory,
     check_options,
     refuse_unused,
+    with_latent_dim,
 )
 from lgan.modules.steps import scored
 from lgan.objectives.base import as_objective
@@ -85,17 +86,21 @@ class KernelScoreGAN(ConditionalGAN):
             refuse_unused(self, ["bandwidth"], "you passed an objective")
 
     @scored
-    def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Rows, batch_idx: int = 0) -> Tensor:
         assert batch.y is not None
         generated = self.draw(batch.y, self.recipe.draws)
         return self.plus_extra_loss(self.objective(generated, batch.x), generated, batch)
 
     def choose_recipe(self, setting: Setting) -> Recipe:
-        return kernel_score_recipe(self.options(), setting)
+        return kernel_score_recipe(with_latent_dim(self), setting)
 
     def build_training_parts(self) -> None:
         super().build_training_parts()
         self.objective = as_objective(self.parts.get("objective", self._mean_score))
 
     def _mean_score(self, generated: Tensor, real: Tensor) -> Tensor:
+        if generated.ndim == real.ndim:  # As `rsample` gives them.
+            generated = generated.unflatten(0, (len(real), -1))
+        if generated.shape[1] < 2:
+            raise InputError("The score needs two draws for each row: use self.draw(batch.y, 2).")
         return self.row_scores(generated, real).mean()

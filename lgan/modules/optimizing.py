@@ -1,5 +1,6 @@
 """A module's optimisers: lgan's own, those that the user passes, and LightningCLI's."""
 
+import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,7 @@ from torch import nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lgan.errors import InputError
-from lgan.modules.options import refuse_unused
+from lgan.modules.options import changed_options, refuse_unused
 from lgan.training.optimizers import default_optimizer
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ def _except(parameters: Iterable[nn.Parameter], others: list[nn.Parameter]) -> l
 
 def configure(module: "BaseGAN", groups: list[Group], asked: dict[str, float | None]) -> Any:
     """One player's optimiser and any scheduler. `asked` has the user's rates, by group."""
+    module.used_parts |= {"optimizer", "lr_scheduler"}
     if (factory := module.parts.get("optimizer")) is None:
         trainer = module.attached_trainer
         # Lightning won't clip for a fused optimiser under autocast.
@@ -87,8 +89,6 @@ def configure(module: "BaseGAN", groups: list[Group], asked: dict[str, float | N
             "optimizer": optimizer,
             "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
         }
-    if not module.automatic_optimization:
-        raise InputError("ReduceLROnPlateau needs a module with one player. Use another scheduler.")
     return {
         "optimizer": optimizer,
         "lr_scheduler": {"scheduler": scheduler, "monitor": "val/score"},
@@ -120,3 +120,31 @@ def check_optimizers(module: "BaseGAN") -> None:
                     "particles' lr. Leave those out, or use --model.optimizer in its place."
                 )
             group["params"][:] = module.parameters()
+    schedulers = [config.scheduler for config in module.trainer.lr_scheduler_configs]
+    if module.players > 1 and any(isinstance(each, ReduceLROnPlateau) for each in schedulers):
+        raise InputError("ReduceLROnPlateau needs a module with one player. Use another scheduler.")
+    if "optimizer" not in module.used_parts:
+        _check_override(module)
+
+
+def _check_override(module: "BaseGAN") -> None:
+    """The user's configure_optimizers must train what the phases train, and drop no option."""
+    optimizers, model, plan = module.trainer.optimizers, module.model, module.recipe.particles
+    for name in module.parts.keys() & {"optimizer", "lr_scheduler"}:
+        raise InputError(f"{name} would have no effect, as configure_optimizers is overridden.")
+    held = [{p for group in each.param_groups for p in group["params"]} for each in optimizers]
+    if len(held) > 1 and held[1] & set(model.generator.parameters()):
+        raise InputError("configure_optimizers must give the generator's optimiser first.")
+    if module.recipe.phases[0].name == "particles" and not held[0] & set(model.latent.parameters()):
+        raise InputError(
+            "The optimiser lacks the latent, which this model fits first. Give it "
+            "self.parameters(), or use particles=False."
+        )
+    groups = [group for each in optimizers for group in each.param_groups]
+    rates = {group.get(key) for group in groups for key in ("lr", "initial_lr", "max_lr")}
+    asked = {name: module.hparams[name] for name in changed_options(module, "lr", "critic_lr")}
+    for name, rate in (asked | {"The particles' lr": plan and plan.lr}).items():
+        if rate and rate not in rates:  # It may have been scaled on purpose.
+            warnings.warn(
+                f"{name} is {rate}, but configure_optimizers uses no such rate.", stacklevel=1
+            )

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lgan.errors import InputError
+from lgan.latents import Latent
 from lgan.recipes import ParticlePlan, Recipe
 from lgan.recipes.recipe import ARCHITECTURE
 
@@ -67,6 +68,18 @@ def checked_parts(arguments: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"objective is a class. Pass an instance: {value.__name__}().")
         parts[name] = value
     return parts
+
+
+def objects_among(arguments: Mapping[str, Any], parts: Mapping[str, Any]) -> list[str]:
+    """The arguments that are networks, or that a subclass passed on as parts."""
+    ids = set(map(id, parts.values()))
+    return [k for k, value in arguments.items() if isinstance(value, nn.Module) or id(value) in ids]
+
+
+def with_latent_dim(module: Any) -> dict[str, Any]:
+    """The module's options, where a `Latent` of the user's brings its own dimension."""
+    own = module.parts.get("latent")
+    return {**module.hparams, **({"latent_dim": own.dim} if isinstance(own, Latent) else {})}
 
 
 def name_of(part: Any) -> str:

@@ -60,7 +60,8 @@ class Preparation(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         """Lightning has restored a checkpoint's rates by now, over any that the user changed."""
-        pl_module.model.train()
+        if not pl_module.model.training:  # As `lgan.fit` leaves it.
+            pl_module.model.train()
         groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
         for group, new in zip(groups, self._groups, strict=True):
             group.update(new | group)

@@ -98,10 +98,14 @@ def load(module: "BaseGAN", checkpoint: dict[str, Any]) -> None:
     checkpoint["lgan_loaded"] = module
 
 
-def open_checkpoint(kind: Any, path: str | PathLike[str], changes: dict[str, Any]) -> Any:
+def open_checkpoint(
+    kind: Any, path: str | PathLike[str], strict: bool | None, changes: dict[str, Any]
+) -> Any:
     checkpoint = SafeCheckpointIO().load_checkpoint(path)
     with matching(path, kind):
         module = kind.from_origin(checkpoint["lgan"]["origin"], **changes)
+    if strict is not None:
+        module.strict_loading = strict
     load(module, checkpoint)
     module.on_load_checkpoint(checkpoint)  # A subclass's may read what it added.
     return module
@@ -124,6 +128,14 @@ def _check_resume(module: "BaseGAN", checkpoint: dict[str, Any], recipe: Recipe)
     building.refuse_missing_parts(module, replace(recipe, parts=needed))
     for name in module.parts.keys() - recipe.parts.keys():
         raise InputError(f"The checkpoint was trained with the default {name}, so leave it out.")
+    for name, part in module.parts.items():
+        # A script's own module is __main__ in one run, and has its name in the next.
+        names = [full.rpartition(".")[2] for full in (recipe.parts[name], options.name_of(part))]
+        if names[0] != names[1] and name not in known:
+            raise InputError(
+                f"The checkpoint's {name} is {names[0]}, not {names[1]}. To go on with another, "
+                "give the checkpoint to a new fit as init."
+            )
     earliest_end = step + (not (training["schedule"] or {}).get("finished"))
     if 0 <= module.trainer.max_steps < earliest_end:
         raise InputError(

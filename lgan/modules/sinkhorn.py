@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from lgan.data import Rows
 from lgan.errors import InputError
-from lgan.latents import Latent
 from lgan.model import Model
 from lgan.model.sampler import BatchContext
 from lgan.modules.base import BaseGAN
@@ -22,9 +21,11 @@ from lgan.modules.options import (
     check_choice,
     check_options,
     refuse_unused,
+    with_latent_dim,
 )
 from lgan.modules.steps import scored
-from lgan.nets.mlp import MLPGenerator, activations_per_layer
+from lgan.nets import MLPGenerator, UNetGenerator
+from lgan.nets.mlp import activations_per_layer
 from lgan.objectives import Geomloss, LocalSinkhorn, Sinkhorn
 from lgan.objectives.base import as_objective
 from lgan.recipes import Recipe, Setting, cloud_recipe
@@ -128,7 +129,7 @@ class SinkhornGAN(BaseGAN):
             )
 
     @scored
-    def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Rows, batch_idx: int = 0) -> Tensor:
         """One iteration of Algorithm 1. The gradient of the loss moves both T and the particles."""
         generated = self.model.rsample(self.recipe.batch_size)  # x_j = T(z_{i_j} + w_j)
         return self.objective(generated, batch.x)  # S_eps(mu, rho_n)
@@ -148,9 +149,7 @@ class SinkhornGAN(BaseGAN):
         )
 
     def choose_recipe(self, setting: Setting) -> Recipe:
-        own = self.parts.get("latent")
-        dim = own.dim if isinstance(own, Latent) else self.hparams.latent_dim
-        recipe = cloud_recipe({**self.hparams, "latent_dim": dim}, setting)
+        recipe = cloud_recipe(with_latent_dim(self), setting)
         if recipe.objective == "local":
             refuse_unused(self, ["data_batch_size"], "the local objective pairs rows with samples")
         return recipe
@@ -172,7 +171,11 @@ class SinkhornGAN(BaseGAN):
         generator = self.default_generator
         if self.recipe.latent_kind == "mixture":
             place_particles(self, from_scratch)
-        elif from_scratch and self.source.x_units and isinstance(generator, MLPGenerator):
+        elif (
+            from_scratch
+            and self.source.x_units
+            and isinstance(generator, MLPGenerator | UNetGenerator)
+        ):
             generator.rescale(*self.source.x_units)
 
     def draw_rows(self) -> Tensor:

@@ -14,7 +14,7 @@ def scored(step: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(step)
     def noting(module: Any, *arguments: Any, **named: Any) -> Tensor:
         loss = step(module, *arguments, **named)
-        module.progress.own_loss = loss.detach().clone()
+        module.progress.own_loss = float(loss.detach())
         return loss
 
     return noting

@@ -1,5 +1,6 @@
 """The conditional Wasserstein GAN whose critic is Lipschitz in x alone (Martin, 2021)."""
 
+import copy
 import math
 from os import PathLike
 from typing import Any
@@ -22,6 +23,7 @@ from lgan.modules.options import (
     check_choice,
     check_options,
     refuse_unused,
+    with_latent_dim,
 )
 from lgan.modules.steps import scored
 from lgan.nets import ConditionalCritic, ConvCritic, LipschitzCritic, Standardizer, is_image
@@ -119,10 +121,11 @@ class ConditionalWGAN(ConditionalGAN):
                     "lgan.objectives.ConditionalWasserstein. KernelScoreGAN takes any callable."
                 )
             options = ["constraint", "penalty", "y_penalty", "pairs"]
+            options = [name for name in options if self.hparams[name] != getattr(objective, name)]
             refuse_unused(self, options, "it is your objective's own argument")
 
     @scored
-    def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Rows, batch_idx: int = 0) -> Tensor:
         """The critic D climbs objective (4) a few times, and then the generator G descends it."""
         generator_optimizer, critic_optimizer = self.trainer.optimizers
         rows, *critics_rows = self.batches_of(batch)
@@ -178,7 +181,7 @@ class ConditionalWGAN(ConditionalGAN):
         return super().batch_context(None)  # Its updates have different rows, so share no folds.
 
     def choose_recipe(self, setting: Setting) -> Recipe:
-        return wasserstein_recipe(self.options(), setting)
+        return wasserstein_recipe(with_latent_dim(self), setting)
 
     def build_critic(self) -> nn.Module:
         """A network from x (rows, *critic_shape) and y's features to one number a row.
@@ -206,6 +209,9 @@ class ConditionalWGAN(ConditionalGAN):
         super().build_training_parts()
         options, own = self.hparams, self.parts.get("critic")
         pairs = not isinstance(own, nn.Module) if options.pairs is None else options.pairs
+        given = self.parts.get("objective")
+        if hasattr(given, "critic") and given is not getattr(self, "objective", None):
+            self.parts["objective"] = copy.deepcopy(given)  # Another module is using it.
         self.objective = objective = self.parts.get("objective") or ConditionalWasserstein(
             options.constraint, options.penalty, options.y_penalty, pairs
         )

@@ -35,6 +35,6 @@ class GatedEnsemble(nn.Module):
         for gate, mix in zip(self.gates, self.mixes, strict=True):
             opening, value = gate(hidden).chunk(2, dim=-1)
             # Dividing by the size keeps growth linear, so a far condition can't blow up.
-            size = (1 + hidden.square().mean(-1, keepdim=True)).rsqrt()
+            size = (1 + (hidden * hidden).sum(-1, keepdim=True) / hidden.shape[-1]).rsqrt()
             hidden = hidden + mix(nn.functional.silu(opening) * value * size)
         return self.last(hidden)

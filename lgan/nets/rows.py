@@ -1,6 +1,7 @@
-"""Calls a network on several draws for each condition."""
+"""Calls a network: on several draws for each condition, in full precision, or in eval mode."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -22,3 +23,15 @@ def full_precision(like: Tensor) -> AbstractContextManager[object]:
     """Turn autocast off: bfloat16 has three digits, too few for a position or a slope."""
     kind = like.device.type
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
+@contextmanager
+def in_eval_mode(network: nn.Module) -> Iterator[None]:
+    """Each part gets its own mode back, as the user may have frozen some in eval mode."""
+    training = [part for part in network.modules() if part.training]
+    try:
+        network.eval()
+        yield
+    finally:
+        for part in training:
+            part.training = True

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -51,9 +52,11 @@ class UNetGenerator(nn.Module):
         x_shape: (channels, height, width).
         feature_shape: The shape of one condition. An image is resized to x's height and width.
         width: Channels at the finest scale.
+        rescaled: Whether the pixels have units of their own, which `rescale` sets.
     """
 
     broadcasts = True
+    units: Tensor
 
     def __init__(
         self,
@@ -61,6 +64,7 @@ class UNetGenerator(nn.Module):
         x_shape: Sequence[int],
         feature_shape: Sequence[int] | None = None,
         width: int = 16,
+        rescaled: bool = False,
     ) -> None:
         super().__init__()
         self.config = {
@@ -68,6 +72,7 @@ class UNetGenerator(nn.Module):
             "x_shape": list(x_shape),
             "feature_shape": None if feature_shape is None else list(feature_shape),
             "width": width,
+            "rescaled": rescaled,
         }
         self.size, self.scales = tuple(x_shape[1:]), pyramid(x_shape[1:], width)
         self.noises = _noise_scales(x_shape) if latent_dim >= noise_size(x_shape) else []
@@ -98,6 +103,12 @@ class UNetGenerator(nn.Module):
             for noise, scale in zip(self.noises, self.scales, strict=False)
         )
         self.last = convolution(width, outputs, gain=0.2)
+        if rescaled:
+            self.register_buffer("units", torch.tensor([0.0, 1.0]))
+
+    def rescale(self, centre: Tensor, scale: float) -> None:
+        """Give pixels of this centre and scale."""
+        self.units.copy_(torch.tensor([centre.mean(), scale]))
 
     def start_at_condition(self) -> None:
         """Begin by passing the condition's first channels through, as an estimate of the image."""
@@ -136,7 +147,8 @@ class UNetGenerator(nn.Module):
         maps = self.last(maps)
         if features is not None and self.direct is not None:
             maps = plus_shared(maps, self.direct(to_patches(features)))
-        return from_patches(maps, self.size).unflatten(0, draws)
+        x = from_patches(maps, self.size).unflatten(0, draws)
+        return self.units[0] + self.units[1] * x if self.config["rescaled"] else x
 
 
 def _as_maps(values: Tensor, scale: Scale) -> Tensor:

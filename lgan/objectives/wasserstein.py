@@ -72,6 +72,9 @@ class ConditionalWasserstein(nn.Module):
         excess = norm - 1 if self.constraint == "two_sided" else (norm - 1).relu()
         return self.penalty * excess.square()
 
+    def forward(self, *_: Tensor) -> Tensor:
+        raise InputError("A game has two losses: call for_critic and for_generator.")
+
     # The means over a batch, which the module minimises
 
     def for_generator(
@@ -87,7 +90,9 @@ class ConditionalWasserstein(nn.Module):
         def losses(real: Tensor, fake: Tensor, between: Tensor, y: Tensor) -> Tensor:
             loss = self.critic_loss(real, fake, y)
             is_built_in = self.constraint == "architecture"
-            return loss if is_built_in else loss + self.gradient_penalty(between, y)
+            return (
+                loss if is_built_in else loss + self.gradient_penalty(between.requires_grad_(), y)
+            )
 
         real, fake = self._sides(generated, x, random)
         between = real.lerp(fake, _uniforms(real, random))

@@ -41,6 +41,7 @@ def image_recipe(options: Options, setting: Setting) -> Recipe:
         latent_dim=options["latent_dim"],
         generator="unet",
         width=options["width"],
+        rescale_x=setting.rescale_x,
         objective="local",
         eps=options["eps"],
         group_size=GROUP_SIZE if has_groups and "objective" not in setting.parts else None,

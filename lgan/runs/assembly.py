@@ -44,6 +44,7 @@ def _kind_of(data: Any) -> tuple[bool, bool]:
 
 def module_of(trained: Any) -> BaseGAN:
     """A new module with the class and the options that a model, or its file, was trained with."""
+    trained = trained.model if isinstance(trained, BaseGAN) and trained.is_built else trained
     origin = trained.origin if isinstance(trained, Model) else read_file(trained)["lgan"]["origin"]
     kinds = {name_of(kind): kind for kind in (getattr(modules, name) for name in modules.__all__)}
     own = origin.get("recipe", {}).get("parts", {}).keys() - {"generator", "latent"}

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 LONGEST_AVERAGE = 200
+# Once the average is long, neighbouring steps add little to each other.
+STRIDE, STRIDES_FROM = 5, 400
 
 
 class Weights:
@@ -26,7 +28,9 @@ class Weights:
     def update(self, done: int | None) -> None:
         """Take in the weights after `done` steps. Early on the average is short. None copies."""
         share = 1.0 if done is None else max(1 / LONGEST_AVERAGE, 10 / (done + 9))
-        if self._tensors:
+        if done is not None and done > STRIDES_FROM:
+            share = 0.0 if done % STRIDE else 1 - (1 - share) ** STRIDE
+        if self._tensors and share:
             get_ema_multi_avg_fn(1 - share)(self.average, self._tensors, None)
 
     def choose_average(self) -> None:

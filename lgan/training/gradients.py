@@ -41,6 +41,7 @@ class Gradients(Callback):
         self._step.callback(setattr, pl_module.model, "context", BatchContext())
 
     def on_after_backward(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.progress.went_backward = True
         if pl_module.ranks.count > 1:
             all_reduce_gradients(list(pl_module.parameters()), pl_module.ranks)
 
@@ -49,15 +50,14 @@ class Gradients(Callback):
         if is_generators:
             _alternate(pl_module)
         parameters = _with_gradients(optimizer)
-        norm = _gradient_norm(parameters)
-        if not math.isfinite(size := float(norm)):
+        if not math.isfinite(size := _gradient_norm(parameters)):
             self._skip(optimizer)
             return
         # Good updates forgive slowly, or those of a critic would hide a broken generator.
         self._skipped = max(0.0, self._skipped - 0.1)
         clip = pl_module.schedule.phase.clip if trainer.gradient_clip_val is None else None
         if clip and size > clip and is_generators:
-            clip_grads_with_norm_(parameters, clip, norm)
+            clip_grads_with_norm_(parameters, clip, torch.tensor(size), foreach=True)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         self._step.close()
@@ -83,11 +83,11 @@ def _with_gradients(optimizer: Optimizer) -> list[Tensor]:
     return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
 
 
-def _gradient_norm(parameters: list[Tensor]) -> Tensor:
+def _gradient_norm(parameters: list[Tensor]) -> float:
     """As one product. For many small tensors, torch's `get_total_norm` is a twentieth of a step."""
-    gradients = [p.grad.to_dense().flatten() for p in parameters if p.grad is not None]
+    gradients = [p.grad.flatten() for p in parameters if p.grad is not None]
     flat = torch.cat(gradients or [torch.zeros(1)])
-    return flat.dot(flat).sqrt()
+    return math.sqrt(flat.dot(flat))
 
 
 def _alternate(module: Any) -> None:

@@ -50,20 +50,28 @@ class Phases(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
         module, progress, schedule = pl_module, pl_module.progress, pl_module.schedule
-        if trainer.global_step == progress.step:
+        if (step := trainer.global_step) == progress.step:
+            if not (module.automatic_optimization or progress.went_backward):
+                raise InputError(
+                    f"{type(module).__name__} has two players, so its training_step must call "
+                    "manual_backward, and step self.optimizers(). To change only a loss, pass an "
+                    "objective: see docs/methods.md."
+                )
             progress.accumulated += 1
             return
         loss = outputs.get("loss") if isinstance(outputs, dict) else None
-        if loss is not None and module.automatic_optimization:
+        if loss is not None and trainer.accumulate_grad_batches > 1:
             loss = loss * trainer.accumulate_grad_batches
         name = schedule.phase.name
-        if loss is not None and module.is_logging:
-            module.record(name if module.pretraining else "loss", loss)
-        if module.is_logging and (eps := getattr(module.objective, "eps", None)):
-            module.record("eps", eps)
+        label = "loss" if schedule.task is module else name
+        if loss is not None:
+            trainer.callback_metrics[f"train/{label}"] = loss  # self.log would slow every step.
+        if module.is_logging:
+            for key, value in ((label, loss), ("eps", getattr(module.objective, "eps", None))):
+                if value is not None:
+                    module.record(key, value)
         schedule.scored = self._is_own(loss, module)
-        with module.seeded("check"):
-            score = schedule.advance(progress.step, trainer.global_step)
+        score = schedule.advance(progress.step, step)
         if score is not None:
             progress.metrics[f"val/{name}"] = score
         self._log(trainer, module)
@@ -97,13 +105,15 @@ class Phases(Callback):
         own = module.progress.own_loss
         if own is None or loss is None:
             return False
-        differs = (loss - own).abs() > 1e-6 * own.abs()
-        return not (module.ranks.all_reduce(differs.int()) if module.ranks.count > 1 else differs)
+        differs = abs(float(loss) - own) > 1e-6 * abs(own)
+        if module.ranks.count > 1:
+            return not module.ranks.all_reduce(torch.tensor(int(differs), device=loss.device))
+        return not differs
 
     def _log(self, trainer: Trainer, module: Any) -> None:
         """Straight to the loggers, as Lightning would repeat a finished phase's last values."""
         metrics, module.progress.metrics = module.progress.metrics, {}
         if metrics:
-            module.log_dict(metrics, logger=False, batch_size=1)
+            trainer.callback_metrics.update({k: torch.tensor(v) for k, v in metrics.items()})
             for logger in trainer.loggers:
                 logger.log_metrics(metrics, trainer.global_step)

@@ -38,7 +38,8 @@ def place_particles(module: "SinkhornGAN", from_scratch: bool) -> None:
     else:
         return
     points, random = pca(source.x[:]) / scale, module.random("particles", 0)
-    # Held-out rows set no shape, so they can judge shapes. They do count towards the masses.
+    # Held-out rows set no shape, so they can judge shapes. They do count towards the masses,
+    # unless they are a validation loader's, which need not even have the same law.
     mixture = mixture_on(points[split.rest], plan, random)
     trained = model.latent if isinstance(model.latent, Particles) else None
     if trained is not None:
@@ -49,7 +50,9 @@ def place_particles(module: "SinkhornGAN", from_scratch: bool) -> None:
             trained = None
         else:
             mixture = trained.as_mixture()
-    mixture, assignments = assign(mixture, points, random)
+    mixture, assignments = assign(
+        mixture, points[split.rest] if source.loader_rows else points, random
+    )
     if trained is not None:
         trained.weights.copy_(mixture.weights)
     else:

@@ -19,6 +19,7 @@ class FitProgress:
             place. A checkpoint keeps them, so that it resumes exactly.
         step: The count of steps when this batch began.
         accumulated: The batches whose gradients this step has gathered so far.
+        went_backward: Whether Lightning has seen a backward pass in this fit.
         own_loss: What lgan's own training_step gave for this batch, if it ran.
         metrics: What this step will log.
     """
@@ -30,7 +31,8 @@ class FitProgress:
     set_aside: dict[str, Tensor] | None = None
     step: int = 0
     accumulated: int = 0
-    own_loss: Tensor | None = None
+    went_backward: bool = False
+    own_loss: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
 
     @property

@@ -69,8 +69,10 @@ class Source:
         return principal_embedding(self.for_pca())
 
     def for_pca(self) -> Tensor:
-        shape = self.x.shape[1:]
-        return self.x[self.split.order[: rows_within(shape, 2**20)]] if is_image(shape) else self.x
+        shape, index = self.x.shape[1:], self.split.rest if self.loader_rows else self.split.order
+        if is_image(shape):
+            return self.x[index[: rows_within(shape, 2**20)]]
+        return self.x[index] if self.loader_rows else self.x
 
     @cached_property
     def x_units(self) -> tuple[Tensor, float] | None:

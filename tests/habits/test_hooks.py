@@ -11,8 +11,8 @@ from lightning.pytorch import seed_everything
 from lightning.pytorch.loggers import CSVLogger
 
 import lgan
-from tests.distributed.cases import same_bits, weights
-from tests.habits.kinds import KINDS, STEPS, every_kind, over
+from tests.distributed.cases import AfterStep, same_bits, weights
+from tests.habits.kinds import KINDS, STEPS, every_kind, flat, over
 
 HOOKS = (
     *("setup", "on_fit_start", "on_train_start", "on_train_batch_start", "on_before_zero_grad"),
@@ -114,3 +114,32 @@ def test_particles_leave_a_named_loss_as_it_is(objective):
     assert fixed.recipe.latent_kind != learned.recipe.latent_kind
     assert type(fixed.objective) is type(learned.objective)
     assert fixed.objective.eps == learned.objective.eps
+
+
+def test_two_players_refuse_a_step_that_only_returns_a_loss():
+    def training_step(self, batch):
+        return self.model.rsample(len(batch.x), batch.y).square().mean()
+
+    kind = KINDS["wgan"]
+    with pytest.raises(lgan.InputError, match="manual_backward"):
+        kind.fit(kind.module(kind.subclass(training_step=training_step)))
+
+
+@over("sinkhorn", "particles", "score", "mixture_density", "images", "inverse")
+def test_the_two_line_step_from_a_mixin_is_the_modules_own(kind):
+    class Step:
+        def training_step(self, batch):
+            generated = self.model.rsample(self.hparams.batch_size, batch.y)
+            return self.objective(generated, batch.x)
+
+    own = kind.fit(kind.module(type("Own", (Step, kind.base), {})), kind.loader(), max_steps=1)
+    plain = kind.fit(data=kind.loader(), max_steps=1)
+    assert own.recipe == plain.recipe
+    torch.testing.assert_close(flat(own.parameters()), flat(plain.parameters()), atol=0.01, rtol=0)
+
+
+def test_callbacks_see_every_steps_loss():
+    losses = []
+    note = AfterStep(lambda module: losses.append(module.trainer.callback_metrics["train/loss"]))
+    KINDS["sinkhorn"].fit(callbacks=[note])
+    assert len(set(map(float, losses))) == STEPS

@@ -124,3 +124,17 @@ def test_a_fit_leaves_the_datamodule_as_it_was(kind):
     before = dict(vars(data))
     kind.fit(data=data)
     assert all(vars(data)[name] is value for name, value in before.items() if name != "trainer")
+
+
+def test_a_validation_loader_sets_no_mass():
+    x = 0.1 * torch.randn(400, 2, generator=torch.Generator().manual_seed(0))
+    train, validation = x + 3 * (torch.arange(400) < 40)[:, None], x + 3
+    module = KINDS["particles"].module()
+    KINDS["particles"].trainer().fit(module, DataLoader(train, 100), DataLoader(validation, 100))
+    assert (module.sample(4000, seed=0)[:, 0] > 1.5).float().mean() == pytest.approx(0.1, abs=0.02)
+
+
+def test_whole_pixels_come_back_in_their_units():
+    x = (126 + 30 * KINDS["images"].rows()[0]).byte()
+    module = KINDS["images"].fit(data=DataLoader(x, BATCH))
+    assert module.sample(100, seed=0).mean() == pytest.approx(126, abs=15)

@@ -104,3 +104,20 @@ def test_the_learning_rate_monitor_names_each_part(tmp_path):
         "lr-AdamW/generator": STEPS,
         "lr-AdamW/particles": STEPS,
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "parts", "options", "cause"),
+    [
+        ("sinkhorn", ["model"], {"optimizer": SGD}, "optimizer would have no effect"),
+        ("mixture_density", ["model.generator"], {}, "lacks the latent"),
+        ("wgan", ["objective", "model"], {}, "generator's optimiser first"),
+    ],
+)
+def test_optimizers_that_would_drop_something_are_refused(name, parts, options, cause):
+    def configure(self):
+        return [SGD(self.get_submodule(part).parameters(), RATE) for part in parts]
+
+    kind = KINDS[name]
+    with pytest.raises(lgan.InputError, match=cause):
+        kind.fit(kind.module(kind.subclass(configure_optimizers=configure), **options))

@@ -73,11 +73,13 @@ def test_a_network_that_is_passed_is_the_one_that_trains():
     assert not torch.equal(before[1], flat(critic.parameters()))
 
 
-def test_resuming_without_a_part_is_refused(tmp_path):
+def test_resuming_without_a_part_or_with_another_is_refused(tmp_path):
     kind = KINDS["sinkhorn"]
     kind.fit(kind.module(objective=MeanGap())).trainer.save_checkpoint(tmp_path / "own.ckpt")
     with pytest.raises(lgan.InputError, match="your own objective"):
         kind.fit(ckpt_path=tmp_path / "own.ckpt", max_steps=6)
+    with pytest.raises(lgan.InputError, match="objective is MeanGap, not dist"):
+        kind.fit(kind.module(objective=torch.dist), ckpt_path=tmp_path / "own.ckpt", max_steps=6)
 
 
 @pytest.mark.parametrize(
@@ -95,3 +97,30 @@ def test_resuming_without_a_part_is_refused(tmp_path):
 def test_a_part_that_cannot_work_is_refused_with_its_cause(options, cause):
     with pytest.raises(lgan.InputError, match=cause):
         KINDS["sinkhorn"].fit(lgan.SinkhornGAN(**options))
+
+
+@pytest.mark.parametrize("name", ["generator", "latent", "objective", "critic"])
+def test_a_part_that_is_only_an_attribute_is_refused(name):
+    module = KINDS["wgan"].module()
+    setattr(module, name, Scaled())
+    with pytest.raises(lgan.InputError, match=rf"super\(\).__init__\({name}="):
+        KINDS["wgan"].fit(module)
+
+
+def test_a_subclass_that_takes_a_network_saves_and_loads(tmp_path):
+    class Own(lgan.SinkhornGAN):
+        def __init__(self, net):
+            super().__init__(generator=net, latent_dim=2)
+
+    kind = KINDS["sinkhorn"]
+    (module := kind.fit(Own(Generator()))).trainer.save_checkpoint(tmp_path / "own.ckpt")
+    loaded = Own.load_from_checkpoint(tmp_path / "own.ckpt", strict=True, net=Generator())
+    assert torch.equal(kind.samples(loaded), kind.samples(module))
+
+
+def test_an_earlier_model_is_unchanged_by_parts_that_are_used_again():
+    kind, parts = KINDS["wgan"], {"generator": Generator(2, (2,), (1,)), "objective": Hinge()}
+    first = kind.fit(lgan.ConditionalWGAN(**parts))
+    before = weights(first)
+    kind.fit(lgan.ConditionalWGAN(**parts, init=first))
+    assert same_bits(weights(first), before)
