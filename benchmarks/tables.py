@@ -1,149 +1,185 @@
-"""Whole tables: lgan beside CTGAN, TVAE and a Gaussian copula, each at its defaults."""
+"""Whole tables: lgan beside sequential trees and TabularARGN, each at its defaults.
 
-import itertools
+Two thirds of a table train, up to 32,000 rows. Times are CPU seconds.
+"""
+
+import copy
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import common
-import ctgan
 import numpy as np
 import pandas as pd
-import torch
-from common import Results, boosted_c2st, parser, timed
-from scipy.stats import ks_2samp
-
-from lgan.metrics.neighbours import copy_rate
+from common import Results, parser
+from lightgbm import LGBMClassifier
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 Sampler = Callable[[int], pd.DataFrame]
-SAMPLES = 10_000
+# Each table, with the column that a model is then trained to predict.
+TABLES = {
+    "adult": "income",
+    "diamonds": None,
+    "magic": "class",
+    "california": None,
+    "default": "default_payment_next_month",
+    "telco": "Churn",
+    "flights": None,
+    "penguins": None,
+}
+LEFT_OUT = ["rownames", "customerID", "tailnum", "time_hour"]  # The judge would know each by heart.
+IMPUTED_ROWS, DRAWS = 1_000, 32
 
 
-def categorical(frame: pd.DataFrame) -> list[str]:
-    return [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
+def cpu_timed(function: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.process_time()
+    return function(), time.process_time() - start
 
 
-def fit_lgan(train: pd.DataFrame) -> Sampler:
-    model = common.fit_lgan(train)
-    return lambda n: model.sample(n, seed=0)
+def is_number(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf"
 
 
-def fit_sdv_network(name: str, train: pd.DataFrame) -> Sampler:
-    model = getattr(ctgan, name)()
-    model.set_random_state(0)
-    model.fit(train.astype(dict.fromkeys(categorical(train), object)), categorical(train))
-    return model.sample
+def coded(*frames: pd.DataFrame) -> pd.DataFrame:
+    """The frames one after another, with text as categories and names that LightGBM accepts."""
+    joined = pd.concat([frame[frames[0].columns] for frame in frames], ignore_index=True)
+    columns = (
+        own.astype(float) if is_number(frames[0][name]) else own.astype(str).astype("category")
+        for name, own in joined.items()
+    )
+    return pd.DataFrame({f"column{at}": column for at, column in enumerate(columns)})
 
 
-def fit_copula(train: pd.DataFrame) -> Sampler:
-    """As SDV builds it: categories become intervals, and each margin is a beta distribution."""
-    from copulas.multivariate import GaussianMultivariate
-    from copulas.univariate import BetaUnivariate
+def boosted_auc(rows: pd.DataFrame, labels: np.ndarray, is_training: np.ndarray) -> float:
+    trees = LGBMClassifier(n_estimators=300, verbose=-1, n_jobs=1)
+    trees.fit(rows[is_training], labels[is_training])
+    return roc_auc_score(labels[~is_training], trees.predict_proba(rows[~is_training])[:, 1])
 
-    random, numbers, levels = np.random.default_rng(0), train.copy(), {}
-    for name in categorical(train):
-        shares = train[name].value_counts(normalize=True)
-        levels[name] = ends = shares.cumsum()
-        offsets = random.random(len(train)) * train[name].map(shares).astype(float)
-        numbers[name] = train[name].map(ends).astype(float) - offsets
-    model = GaussianMultivariate(distribution=BetaUnivariate, random_state=0)
-    model.fit(numbers)
+
+def detection(real: pd.DataFrame, samples: pd.DataFrame) -> float:
+    """How well trees tell the two apart, on the 30% that they didn't see. 0.5 is ideal."""
+    places = np.random.default_rng(0).permutation(2 * len(real))
+    labels = np.arange(2 * len(real)) < len(real)
+    return boosted_auc(coded(real, samples), labels, places < 0.7 * len(places))
+
+
+def copy_rate(train: pd.DataFrame, test: pd.DataFrame, samples: pd.DataFrame) -> float:
+    """The share of samples nearer to a training row than to any of as many held-out ones."""
+    count = min(len(train), len(test), 8_000)
+    rows = coded(train[:count], test[:count], samples[:4_000])
+    for name in filter(lambda name: is_number(rows[name]), rows):
+        rows[name] = 3 * rows[name].rank(pct=True).fillna(-0.5)
+    seen, unseen, drawn = np.split(pd.get_dummies(rows).to_numpy("float32"), [count, 2 * count])
+    near, far = (pairwise_distances_argmin_min(drawn, side)[1] for side in (seen, unseen))
+    return float(np.mean(np.sign(far - near)) + 1) / 2
+
+
+def usefulness(train: pd.DataFrame, test: pd.DataFrame, target: str) -> float:
+    """The AUC on real held-out rows of trees that learn the target from `train`."""
+    labels = pd.concat([train[target], test[target]]).to_numpy() == test[target].iloc[0]
+    rows = coded(test.drop(columns=target)[:0], train, test)
+    return boosted_auc(rows, labels, np.arange(len(rows)) < len(train))
+
+
+def sequential_trees(train: pd.DataFrame) -> Sampler:
+    """As R's synthpop does: each value is that of a donor from the leaf that the row falls in."""
+    numbers = (
+        coded(train).apply(lambda c: c if is_number(c) else c.cat.codes).fillna(-1e9).to_numpy()
+    )
+    random, trees = np.random.default_rng(0), []
+    for at in range(1, train.shape[1]):
+        kind = DecisionTreeRegressor if is_number(train.iloc[:, at]) else DecisionTreeClassifier
+        tree = kind(min_samples_leaf=5, random_state=0).fit(numbers[:, :at], numbers[:, at])
+        donors = (leaves := tree.apply(numbers[:, :at])).argsort()
+        trees.append((tree, donors, leaves[donors]))
 
     def sample(n: int) -> pd.DataFrame:
-        drawn = model.sample(n)
-        for name, ends in levels.items():
-            drawn[name] = ends.index[ends.searchsorted(drawn[name]).clip(max=len(ends) - 1)]
-        return drawn
+        chosen = random.integers(len(train), size=(n, 1))
+        for tree, donors, leaves in trees:
+            own = tree.apply(numbers[chosen, np.arange(chosen.shape[1])])
+            places = random.integers(leaves.searchsorted(own), leaves.searchsorted(own, "right"))
+            chosen = np.column_stack([chosen, donors[places]])
+        return pd.DataFrame(
+            {name: train[name].to_numpy()[chosen[:, at]] for at, name in enumerate(train)}
+        )
 
     return sample
 
 
-METHODS: dict[str, Callable[[pd.DataFrame], Sampler]] = {
-    "lgan": fit_lgan,
-    "CTGAN": partial(fit_sdv_network, "CTGAN"),
-    "TVAE": partial(fit_sdv_network, "TVAE"),
-    "copula": fit_copula,
-}
+def tabular_argn(train: pd.DataFrame) -> Sampler:
+    from mostlyai.engine import TabularARGN
+
+    return TabularARGN(verbose=0, random_state=0).fit(train).sample
 
 
-def tidied(samples: pd.DataFrame, train: pd.DataFrame) -> pd.DataFrame:
-    """Clip and round as SDV does by default, so that no method loses on its digits."""
-    samples = samples.copy()
-    for name in train.columns.difference(categorical(train)):
-        column = train[name]
-        digits = next((d for d in range(8) if np.allclose(column, column.round(d), rtol=0)), 8)
-        samples[name] = samples[name].astype(float).clip(column.min(), column.max()).round(digits)
-    return samples
+def imputing(model: Any, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
+    """Each number from the rest of its row: the mean of some draws, beside boosted trees."""
+    names = [name for name in train if is_number(train[name]) and train[name].nunique() > 12]
+    test, ratios, seconds = test.dropna()[:IMPUTED_ROWS], [], 0.0
+    holed = pd.concat([test.assign(**{name: np.nan}) for name in names])
+    filled, own_seconds = cpu_timed(lambda: [model.impute(holed, seed) for seed in range(DRAWS)])
+    for at, name in enumerate(names):
+        known, trees = train.dropna(subset=name), HistGradientBoostingRegressor(random_state=0)
+        rows = coded(known.drop(columns=name), test)
+        seconds += cpu_timed(partial(trees.fit, rows[: len(known)], known[name]))[1]
+        draws = [each[name].to_numpy(float)[at * len(test) :][: len(test)] for each in filled]
+        guesses = np.mean(draws, 0), trees.predict(rows[len(known) :])
+        errors = [np.sqrt(np.mean((guess - test[name]) ** 2)) for guess in guesses]
+        ratios.append(errors[0] / errors[1])
+    speed = seconds / (own_seconds / DRAWS)
+    return {"imputing error x": float(np.median(ratios)), "worst": max(ratios), "speed x": speed}
 
 
-def as_numbers(frame: pd.DataFrame, train: pd.DataFrame) -> np.ndarray:
-    parts = [
-        frame[name].to_numpy(object)[:, None] == train[name].unique().astype(object)
-        if name in categorical(train)
-        else (frame[name].to_numpy(float)[:, None] - train[name].mean()) / train[name].std()
-        for name in train
-    ]
-    return np.concatenate(parts, axis=1, dtype=float)
+def measure(path: Path, method: str, seed: int) -> dict[str, float]:
+    frame = pd.read_csv(path, na_values=" ").drop(columns=LEFT_OUT, errors="ignore")
+    frame = frame.sample(frac=1, random_state=seed, ignore_index=True)
+    count = min(2 * len(frame) // 3, 32_000)
+    train, test, target = frame[:count], frame[count : count + 16_000], TABLES[path.stem]
+    fit = {"trees": sequential_trees, "ARGN": tabular_argn}.get(method)
+    model, fit_seconds = cpu_timed(partial(fit or partial(common.fit_lgan, seed=seed), train))
+    sample = model if fit else partial(model.sample, seed=0)
+    samples, seconds = cpu_timed(partial(sample, max(len(train), 2 * len(test))))
 
-
-def fit_errors(samples: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
-    """Mean Kolmogorov-Smirnov or total variation distance of columns, and of binned pairs."""
-    both = pd.concat([samples, test], keys=["samples", "test"])
-    bins = max(2, min(10, int((len(test) / 8) ** 0.5)))
-    for name in test.columns.difference(categorical(test)):
-        edges = np.unique(test[name].quantile(np.arange(1, bins) / bins))
-        both[name] = np.searchsorted(edges, both[name])
-
-    def variation(names: list[str]) -> float:
-        first, second = (
-            both.loc[k, names].value_counts(normalize=True) for k in ("samples", "test")
+    def auc(samples: pd.DataFrame) -> float:
+        return float(
+            np.mean([detection(test, samples[at * len(test) :][: len(test)]) for at in (0, 1)])
         )
-        return float(first.sub(second, fill_value=0).abs().sum() / 2)
 
-    margins = [
-        variation([name]) if name in categorical(test) else ks_2samp(samples[name], test[name])[0]
-        for name in test
-    ]
-    pairs = [variation(list(pair)) for pair in itertools.combinations(test, 2)]
-    return {"marginal": float(np.mean(margins)), "pairwise": float(np.mean(pairs))}
-
-
-def measure(path: Path, method: str, seed: int = 0) -> dict[str, Any]:
-    # CTGAN and TVAE refuse missing numbers, so all methods get the complete rows.
-    frame = pd.read_csv(path).drop(columns="rownames", errors="ignore").dropna()
-    frame = frame.sample(frac=1, random_state=seed).reset_index(drop=True)
-    held_out = min(len(frame) // 3, SAMPLES)
-    test, train = frame[:held_out], frame[held_out:].reset_index(drop=True)
-    if method == "training rows":
-        samples, seconds = train[:SAMPLES], 0.0
-    else:
-        sampler, seconds = timed(lambda: METHODS[method](train))
-        samples = tidied(sampler(SAMPLES), train)
-    drawn, seen, unseen = (as_numbers(rows, train) for rows in (samples, train, test))
-    repeats = min(10, len(drawn) // held_out)
-    scores = [boosted_c2st(drawn[i * held_out :], unseen) for i in range(repeats)]
-    return {
-        "fit s": seconds,
-        "C2ST": float(np.mean(scores)),
-        **fit_errors(samples, test),
-        "copy rate": float(copy_rate(*map(torch.tensor, (drawn[:3000], seen, unseen)))),
-    }
+    row = {"AUC": auc(samples), "copy rate": copy_rate(train, test, samples)}
+    row |= {"fit s": fit_seconds, "us a row": 1e6 * seconds / len(samples)}
+    if target:
+        real, made = (usefulness(rows, test, target) for rows in (train, samples[: len(train)]))
+        row["AUC lost"] = real - made
+    if method == "lgan":
+        uniform = copy.deepcopy(model)
+        for parameter in uniform.generator.last.parameters():
+            parameter.data.zero_()
+        row["AUC, no generator"] = auc(uniform.sample(len(samples), seed=0))
+        row |= imputing(model, train, test)
+    return row
 
 
-def over_splits(path: Path, method: str, splits: int) -> dict[str, float]:
-    return common.medians([measure(path, method, seed) for seed in range(splits)])
+def over_splits(path: Path, method: str, first: int, splits: int) -> dict[str, float]:
+    return common.medians([measure(path, method, seed) for seed in range(first, first + splits)])
 
 
 def main() -> None:
-    options = parser(__doc__).parse_args()
+    arguments = parser(__doc__)
+    arguments.add_argument("--seed", type=int, default=1)
+    options = arguments.parse_args()
     results = Results("tables", options)
-    common.warm_up()
-    # One split of 333 penguins is too noisy to rank methods by.
-    for table, splits in (("penguins", 7), ("diamonds", 1)):
-        for method in ("training rows", *METHODS):
-            path = options.data / "tables" / f"{table}.csv"
-            results.run(partial(over_splits, path, method, splits), table=table, method=method)
+    for table in TABLES:
+        for method in ("lgan", "trees", "ARGN"):
+            # One split of 344 penguins is too noisy to rank methods by.
+            splits = 7 if table == "penguins" else 1
+            run = partial(
+                over_splits, options.data / "tables" / f"{table}.csv", method, options.seed, splits
+            )
+            results.run(run, table=table, method=method)
     results.print_table()
 
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from lgan.modules import InverseWGAN as InverseWGAN
     from lgan.modules import KernelScoreGAN as KernelScoreGAN
     from lgan.modules import SinkhornGAN as SinkhornGAN
+    from lgan.modules import TableGAN as TableGAN
     from lgan.tables import ReadOptions as ReadOptions
     from lgan.transport import sinkhorn_divergence as sinkhorn_divergence
 
@@ -40,7 +41,8 @@ _EXPORTS = {
     "data": "ArrayDataModule DataModule FileDataModule ImageDataModule SimulatorDataModule",
     "errors": "ConvergenceError ExtrapolationWarning InputError LganError TrainingError",
     "model": "Model load",
-    "modules": "ConditionalWGAN ImageGAN InverseGAN InverseWGAN KernelScoreGAN SinkhornGAN",
+    "modules": "ConditionalWGAN ImageGAN InverseGAN InverseWGAN KernelScoreGAN SinkhornGAN "
+    "TableGAN",
     "tables": "ReadOptions",
     "transport": "sinkhorn_divergence",
 }

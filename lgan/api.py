@@ -11,13 +11,15 @@ from torch.utils.data import DataLoader
 
 from lgan.callbacks import ParticleLatent
 from lgan.data import ArrayDataModule, DataModule, FileDataModule, ImageDataModule
+from lgan.data.groups import is_name
 from lgan.data.images import holds_images
-from lgan.encoding import TableEncoding
+from lgan.deadline import timed_from_now
+from lgan.encoding import Tabular
 from lgan.errors import InputError
 from lgan.model import Model
 from lgan.modules import BaseGAN
 from lgan.modules.options import resolved_seed
-from lgan.runs.assembly import assemble, default_module, module_of
+from lgan.runs.assembly import assemble, default_module, has_particles, module_of, summary
 from lgan.runs.config import describe_run
 from lgan.runs.folder import RunFolder
 from lgan.runs.hints import did_you_mean, module_options
@@ -30,6 +32,7 @@ FEW_ROWS = 10
 UNWATCHED = {"max_steps", "max_time", "enable_progress_bar", "accelerator", "devices", "precision"}
 
 
+@timed_from_now()
 def fit(
     x: Any,
     given: Any = None,
@@ -42,6 +45,8 @@ def fit(
     particles: ParticleLatent | bool | None = None,
     kinds: dict[str, str] | None = None,
     bounds: Any = None,
+    groups: Any = None,
+    rules: list[str] | bool | None = None,
     size: int | tuple[int, int] | None = None,
     labels: bool | None = None,
     standardize: bool | None = None,
@@ -56,8 +61,8 @@ def fit(
             (N, C, H, W), a folder's path or a torch Dataset. A DataLoader is used as it is.
         given: The condition of each row of x.
         target: Generate these columns of x, given the others.
-        model: A module, or its class. By default SinkhornGAN, or KernelScoreGAN with conditions.
-            Images with no condition or with class labels get ImageGAN.
+        model: A module, or its class. By default a table gets TableGAN, a point cloud
+            SinkhornGAN, numbers with conditions KernelScoreGAN, and images ImageGAN.
         init: A trained model, or its file, to go on from. It is copied, and keeps its encodings.
         seed: Seeds the module and the data. By default that of `seed_everything`, or else 0. A
             DataModule keeps its own seed, and so does a module that was given one.
@@ -65,14 +70,18 @@ def fit(
             into it. Without it nothing is written.
         particles: A ParticleLatent, True for the default one, or False for a fixed latent. By
             default the module chooses.
-        kinds: Column name to real, integer, category, date or ignore, where the guess is wrong.
+        kinds: Column name to real, integer, category, date, identifier or ignore.
         bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
+        groups: A column's name, or an array, that says which rows belong together, as one
+            patient's do. It is never a feature. By default a repeated identifier does.
+        rules: Rules of a table to keep or remove: see `ArrayDataModule`.
         size: Resize and crop images to this side, or to (height, width).
         labels: False ignores the classes that come with images, such as sub-folders.
         standardize: False keeps an array in its own units, as a sphere or a point set needs.
         test_fraction: The share of rows kept for `lgan test`: 0.1 with a run_dir, and else 0.
         wandb: How a run folder logs to W&B.
         trainer_options: For Lightning's Trainer. `max_steps` runs exactly that many steps.
+            `max_time`, in seconds or in Lightning's forms, counts from the start of this call.
             `devices=N` starts N copies of your script. A notebook forks, and then takes no run_dir.
 
     Returns:
@@ -83,10 +92,11 @@ def fit(
         raise InputError('wandb="online" needs a run_dir, or pass your own logger.')
     options = {"target": target, "kinds": kinds, "bounds": bounds, "size": size, "labels": labels}
     options |= {"given": given, "standardize": standardize, "test_fraction": test_fraction}
+    options |= {"groups": groups, "rules": rules}
     stated = {name: value for name, value in options.items() if value is not None}
     data = _data(x, stated, resolved_seed(seed), run_dir is not None)
-    module = _module(model, data, init, seed)
     callbacks, found_labels = trainer_options.get("callbacks"), data is not x and labels is None
+    module = _module(model, data, init, seed, particles is not None or has_particles(callbacks))
     latent = assemble(module, data, callbacks, particles, may_drop_labels=found_labels)
     if isinstance(data, DataModule):
         data.setup()
@@ -99,14 +109,14 @@ def fit(
             trainer = build_trainer(
                 {"limit_val_batches": 0 if is_unread else None} | trainer_options, latent
             )
-            _show_columns(data, trainer.is_global_zero, trainer_options)
+            _show_columns(module, data, trainer.is_global_zero, trainer_options)
             trainer.fit(module, data)
         else:
             folder = RunFolder(run_dir)
             config = describe_run(module, data, latent, trainer_options, folder) | {"wandb": wandb}
             run = Run(folder, config, module, data, latent, trainer_options)
             with run.opened(from_python=True):
-                _show_columns(data, run.trainer.is_global_zero, trainer_options)
+                _show_columns(module, data, run.trainer.is_global_zero, trainer_options)
                 run.fit()
     return module.model.cpu().eval()
 
@@ -144,19 +154,21 @@ def _data(x: Any, stated: dict[str, Any], seed: int, has_folder: bool) -> Any:
     held_out = RUN_TEST_FRACTION if has_folder else 0.0
     options: dict[str, Any] = {"test_fraction": held_out, "seed": seed, **stated}
     if stated.keys() & {"size", "labels"} or holds_images(x):
-        for name in stated.keys() & {"target", "kinds"}:
+        for name in stated.keys() & {"target", "kinds", "groups", "rules"}:
             raise InputError(f"Images have no columns, so leave {name} out.")
         return ImageDataModule(x, **options)
     if not isinstance(x, str | PathLike):
         return ArrayDataModule(x, **options)
+    if not is_name(stated.get("groups", "")):
+        raise InputError("For a file, groups is the name of one of its columns.")
     if "given" in stated:
         raise InputError("A file takes no given: name the columns to generate as target.")
     return FileDataModule(str(x), **options)
 
 
-def _module(model: Any, data: Any, init: Any, seed: int | None) -> BaseGAN:
+def _module(model: Any, data: Any, init: Any, seed: int | None, wants_particles: bool) -> BaseGAN:
     if model is None:
-        model = default_module(data) if init is None else module_of(init)
+        model = default_module(data, wants_particles) if init is None else module_of(init)
     module = model() if isinstance(model, type) and issubclass(model, BaseGAN) else model
     if not isinstance(module, BaseGAN):
         raise InputError(
@@ -171,13 +183,13 @@ def _module(model: Any, data: Any, init: Any, seed: int | None) -> BaseGAN:
     return module
 
 
-def _show_columns(data: Any, is_first_rank: bool, options: dict[str, Any]) -> None:
+def _show_columns(module: BaseGAN, data: Any, is_first_rank: bool, options: dict[str, Any]) -> None:
     """Columns and classes are guessed at, and some files left out, which must not pass unseen."""
     if not isinstance(data, DataModule):
         return
-    is_table = any(isinstance(e, TableEncoding) for e in (data.x_encoding, data.y_encoding))
+    is_table = any(isinstance(e, Tabular) for e in (data.x_encoding, data.y_encoding))
     is_guessed = (
         is_table or data.found_labels or (isinstance(data, ImageDataModule) and data.paths())
     )
     if is_guessed and is_first_rank and options.get("enable_progress_bar") is not False:
-        print(*data.summary(), sep="\n", file=sys.stderr)
+        print(*summary(module, data), sep="\n", file=sys.stderr)

@@ -18,7 +18,6 @@ SIZES = 1_000, 10_000, 100_000, 1_000_000
 REQUESTS = {
     "unconditional": [(1, n) for n in SIZES],
     "fixed_latent": [(1, n) for n in SIZES],
-    "table": [(1, n) for n in SIZES],
     "conditional": [(1, n) for n in SIZES] + [(1_000, 100), (10_000, 1)],
     "wgan": [(1, n) for n in SIZES] + [(1_000, 100), (10_000, 1)],
     "images": [(1, 1_000), (1, 10_000)],

@@ -54,7 +54,7 @@ def _table(rows: int, folder: Path) -> Config:
     frame["group"] = np.array(list("abcd"))[(values[:, 1] > 0) + 2 * (values[:, 2] > 0)]
     frame.to_csv(path := folder / f"{rows}.csv", index=False)
     data = _named("data.FileDataModule", path=str(path))
-    return {"model": _named("SinkhornGAN"), "data": data, "particles": {}}
+    return {"model": _named("TableGAN"), "data": data, "particles": None}
 
 
 def _blobs(rows: int, folder: Path, inverse: bool = False) -> Config:

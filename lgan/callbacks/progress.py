@@ -1,5 +1,6 @@
 """One progress bar for the whole of training."""
 
+import sys
 from typing import Any
 
 from lightning.pytorch import Trainer
@@ -28,7 +29,7 @@ class Progress(ProgressBar):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         if self._enabled:
-            print(f"Recipe: {pl_module.recipe}", flush=True)
+            print(f"Recipe: {pl_module.recipe}", file=sys.stderr)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         schedule, step = pl_module.schedule, trainer.global_step

@@ -23,6 +23,7 @@ usage:
   lgan fit --resume DIR                               continue a run
   lgan test DIR | --ckpt_path FILE                    judge a model on its held-out rows
   lgan sample DIR|FILE -n N [--given FILE] --out F    write samples, as a file or pictures
+  lgan impute DIR|FILE TABLE --out F                  fill the holes of a table
   lgan report DIR                                     write an HTML report
   lgan export DIR|FILE --out FILE.pt2                 export the sampler, to run without lgan
 
@@ -32,6 +33,7 @@ COMMANDS = {
     "fit": "training",
     "test": "judging",
     "sample": "sampling",
+    "impute": "sampling",
     "report": "judging",
     "export": "sampling",
 }

@@ -16,6 +16,8 @@ from lgan.tables import ReadOptions
 SHORT_FORMS = {
     "--kinds": "--data.kinds",
     "--bounds": "--data.bounds",
+    "--groups": "--data.groups",
+    "--rules": "--data.rules",
     "--size": "--data.size",
     "--labels": "--data.labels",
     "--given": "--data.given",
@@ -63,11 +65,16 @@ class Arguments:
         for option, values in _groups(words):
             head, dot, tail = option.partition(".")
             option = (SHORT_FORMS | LIGHTNING_NAMES).get(head, head) + dot + tail
-            if option in ("--target", "--config", "--resume", "--ckpt_path") and not values:
+            if (
+                option in ("--target", "--data.rules", "--config", "--resume", "--ckpt_path")
+                and not values
+            ):
                 raise InputError(f"{option} needs a value.")
             if option == "--target":
                 targets += values
                 continue
+            if option == "--data.rules" and not values[0].startswith(("[", "true", "false")):
+                values = [json.dumps(values)]
             if option == "--config":
                 path = find_config(values[0])
                 self.configs.append(read_config(path))

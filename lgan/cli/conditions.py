@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from lgan.encoding import ImageEncoding, LabelEncoding, TableEncoding
+from lgan.encoding import ImageEncoding, LabelEncoding, Tabular
 from lgan.encoding.names import listing
 from lgan.errors import InputError
 from lgan.imagefiles.folders import ImageFolder, is_image_file
 from lgan.imagefiles.reading import read_header, read_image, unit_range
-from lgan.model import Model
+from lgan.model import Model, TableModel
 from lgan.randomness import random_stream
 from lgan.tables import ReadOptions, read_table
 
@@ -24,7 +24,10 @@ MOST_GIVEN_VALUES = 2**29
 def read_given(options: argparse.Namespace, model: Model) -> tuple[Any, Sequence[Any]]:
     """The conditions, and a name for each."""
     words, y = options.given, model.y_encoding
-    if y is None:
+    are_values = all("=" in word and not Path(word).expanduser().is_file() for word in words)
+    if are_values and isinstance(y or model.x_encoding, Tabular):
+        return {name: value or None for name, _, value in (w.partition("=") for w in words)}, [0]
+    if y is None and not isinstance(model, TableModel):
         raise InputError("This model was fitted without conditions, so it takes no --given.")
     if isinstance(y, LabelEncoding) and not Path(words[0]).expanduser().is_file():
         known = set(map(str, y.labels))
@@ -36,8 +39,7 @@ def read_given(options: argparse.Namespace, model: Model) -> tuple[Any, Sequence
     elif len(words) > 1:
         raise InputError(f"--given takes one file of conditions here, but got {' '.join(words)}.")
     else:
-        settings = {field.name: getattr(options, field.name) for field in fields(ReadOptions)}
-        given = read_table(words[0], **settings)
+        given = read_with_options(words[0], options)
     if options.measure:
         assert model.measure is not None
         clean = model.x_encoding.read(given).float()
@@ -49,10 +51,14 @@ def read_given(options: argparse.Namespace, model: Model) -> tuple[Any, Sequence
     return given, range(len(y.encode(given) if isinstance(y, ImageEncoding) else given))
 
 
+def read_with_options(path: str, options: argparse.Namespace) -> Any:
+    return read_table(path, **{f.name: getattr(options, f.name) for f in fields(ReadOptions)})
+
+
 def wanted(model: Model) -> str:
     """What --given takes for this model, in words."""
     y = model.y_encoding
-    if isinstance(y, TableEncoding):
+    if isinstance(y, Tabular):
         return f"a file that has the columns {listing(column.name for column in y.columns)}"
     if isinstance(y, LabelEncoding):
         return f"some of the labels {listing(y.labels)}"

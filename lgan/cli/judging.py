@@ -28,6 +28,7 @@ from lgan.tables import ReadOptions
 # The only classes that a checkpoint may name. Of a module, the name alone reaches the parser.
 OWN_MODULES = (
     modules.SinkhornGAN,
+    modules.TableGAN,
     modules.KernelScoreGAN,
     modules.ConditionalWGAN,
     modules.ImageGAN,

@@ -1,4 +1,4 @@
-"""`lgan sample` and `lgan export`, which need a trained model and no Lightning."""
+"""`lgan sample`, `impute` and `export`, which need a trained model and no Lightning."""
 
 import argparse
 import os
@@ -13,7 +13,7 @@ import yaml
 from lgan.cli import conditions
 from lgan.encoding import Encoding, ImageEncoding, LabelEncoding
 from lgan.encoding.arrays import as_array
-from lgan.encoding.table import is_table
+from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
 from lgan.imagefiles.writing import write_folder, write_grid
 from lgan.model import Model, load
@@ -25,7 +25,7 @@ PICTURES = (".png", ".jpg", ".jpeg")
 
 
 class _Parser(argparse.ArgumentParser):
-    """The arguments that both commands have."""
+    """The arguments that these commands share."""
 
     def __init__(self, command: str, description: str, out: str) -> None:
         super().__init__(prog=f"lgan {command}", description=description, allow_abbrev=False)
@@ -92,7 +92,12 @@ def _sample_parser() -> _Parser:
     parser = _Parser("sample", "Write samples to a file.", formats)
     add = parser.add_argument
     add("-n", type=int, required=True, help="how many, for each condition if any")
-    add("--given", nargs="+", help="a file with one condition a row, labels, or image files")
+    add(
+        "--given",
+        nargs="+",
+        action="extend",
+        help="a file with one condition a row, COLUMN=VALUE, labels, or image files",
+    )
     add("--seed", type=int, help="the same seed gives the same samples")
     add(
         "--independent",
@@ -102,11 +107,32 @@ def _sample_parser() -> _Parser:
     )
     add("--resize", action="store_true", help="resize and crop the image files of --given")
     add("--measure", action="store_true", help="--given holds clean images: apply the operator")
-    reading = parser.add_argument_group("how to read --given, where the file leaves it open")
+    _add_reading(parser, "--given")
+    return parser
+
+
+def _add_reading(parser: _Parser, file: str) -> None:
+    reading = parser.add_argument_group(f"how to read {file}, where the file leaves it open")
     for field in fields(ReadOptions):
         kind: Any = int if field.type is int else _flag if field.type == bool | None else str
         reading.add_argument(f"--{field.name}", type=kind, default=field.default)
-    return parser
+
+
+def impute(arguments: list[str]) -> None:
+    parser = _Parser(
+        "impute", "Fill each hole of a table with a draw.", ".csv, .tsv, .parquet or .xlsx"
+    )
+    parser.add_argument("table", metavar="TABLE", help="a file with the model's columns")
+    parser.add_argument("--seed", type=int, help="the same seed gives the same draws")
+    _add_reading(parser, "TABLE")
+    options = parser.parse_args(arguments)
+    out = Path(options.out).expanduser()
+    _refuse_overwriting(out, [options.model, options.table], _run_files(options.model))
+    model, table = _load(options), conditions.read_with_options(options.table, options)
+    filled = model.impute(table, options.seed)
+    write_samples(out, [filled])
+    count = int(table.isna().sum().sum() - filled.isna().sum().sum())
+    print(f"Filled {count:,} hole{'s' * (count != 1)}, and wrote {options.out}")
 
 
 def export(arguments: list[str]) -> None:

@@ -1,5 +1,6 @@
 """`lgan fit`."""
 
+import inspect
 import sys
 from pathlib import Path
 from shlex import quote
@@ -10,14 +11,18 @@ from lgan.cli.lightning import CommandLine, build_data
 from lgan.cli.resuming import check_resume
 from lgan.cli.sources import add_source
 from lgan.data import ImageDataModule
+from lgan.deadline import timed_from_now
 from lgan.errors import InputError
-from lgan.runs.assembly import assemble, default_module, has_particles, module_of
+from lgan.modules import TableGAN
+from lgan.runs.assembly import assemble, default_module, has_particles, module_of, summary
 from lgan.runs.config import code_folders, data_paths, describe
 from lgan.runs.folder import RunFolder
+from lgan.runs.hints import module_options
 from lgan.runs.trainers import contained_lightning
 from lgan.runs.training import Run
 
 
+@timed_from_now()
 def fit(words: list[str]) -> None:
     arguments = Arguments.split(words)
     if arguments.asks_for_help:
@@ -26,7 +31,11 @@ def fit(words: list[str]) -> None:
     data = build_data(arguments)
     if not arguments.names_class("model"):
         init = dict(arguments.options).get("--model.init")
-        default = default_module(data) if init is None else type(module_of(init))
+        default = (
+            default_module(data, _wants_particles(arguments))
+            if init is None
+            else type(module_of(init))
+        )
         arguments.configs.insert(0, {"model": {"class_path": f"lgan.modules.{default.__name__}"}})
     line = CommandLine("fit", arguments)
     config = line.dump()
@@ -56,6 +65,17 @@ def fit(words: list[str]) -> None:
         _train(Run(folder, config, module, data, particles, options, resume=bool(resumed)))
 
 
+def _wants_particles(arguments: Arguments) -> bool:
+    """Whether the user has set particles, or an option of a module that a TableGAN lacks."""
+    names = {name.split(".")[-1] for name, _ in arguments.options if name.startswith("--model.")}
+    for config in arguments.configs:
+        options = config.get("model") or {}
+        names |= set(options.get("init_args", options))
+    lacking = (names & set(module_options())) - set(inspect.signature(TableGAN).parameters)
+    is_callback = "ParticleLatent" in str([arguments.options, arguments.configs])
+    return arguments.sets("particles") or is_callback or bool(lacking)
+
+
 def _add_sources(arguments: Arguments) -> RunFolder | None:
     """Add the data that FILE names, and the config of a run to resume, which is returned."""
     if arguments.take("--ckpt_path"):
@@ -83,7 +103,7 @@ def _train(run: Run) -> None:
     folder, trainer, data = run.folder, run.trainer, run.data
     say = print if trainer.is_global_zero else lambda *_, **__: None
     with run.opened():
-        say(*data.summary(), f"Run folder: {folder.path}", sep="\n", flush=True)
+        say(*summary(run.module, data), f"Run folder: {folder.path}", sep="\n", flush=True)
         try:
             run.fit()
         except SystemExit:  # A signal stopped it.

@@ -6,14 +6,16 @@ from typing import Any
 
 from lgan.data.base import DataModule
 from lgan.data.fitting import fit_condition
+from lgan.data.groups import is_name
 from lgan.data.raw import RawRows, column_names, pair_rows
 from lgan.data.splitting import Encodings
 from lgan.encoding import find_column, fit_encoding
 from lgan.encoding.names import Lookup
-from lgan.encoding.table import is_table
+from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
 from lgan.tables import ReadOptions, read_table
 
+Rules = list[str] | bool
 Target = str | int | list[str | int] | None
 
 
@@ -28,14 +30,19 @@ class _ColumnsDataModule(DataModule):
         test_fraction: float,
         seed: int,
         standardize: bool,
+        groups: Any,
+        rules: Rules,
     ) -> None:
         super().__init__(test_fraction, seed, standardize)
         self.target = target
         self.kinds = kinds
         self.bounds = bounds
+        self.groups = groups
+        self.rules = rules
 
     def fit_encodings(self, rows: RawRows) -> Encodings:
-        x_kinds, y_kinds = _by_side(self.kinds or {}, rows)
+        grouping = {self.groups: "identifier"} if is_name(self.groups) else {}
+        x_kinds, y_kinds = _by_side((self.kinds or {}) | grouping, rows)
         bounds = self.bounds
         if isinstance(bounds, Mapping):
             bounds, misplaced = _by_side(bounds, rows)
@@ -54,11 +61,16 @@ class ArrayDataModule(_ColumnsDataModule):
         x: What to generate.
         given: The condition of each row of x, matched by position and never by index.
         target: Generate these columns of x given the others. An array's are numbered from 0.
-        kinds: Column name to real, integer, category, date or ignore, where the guess is wrong.
+        kinds: Column name to real, integer, category, date, identifier or ignore.
         bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
         test_fraction: The share of rows that training never sees, up to 5,000 rows.
         seed: Seeds the split.
         standardize: False keeps an array in its own units, as a sphere or a point set needs.
+        groups: The column, or an array, that says which rows belong together, as one patient's
+            do. It is never a feature. By default a repeated identifier does.
+        rules: Rules of a table to keep beside those that are found, such as "leave >= admit",
+            "total = net + tax" or "city -> country". "not a, b" removes the rule that is found
+            among those columns, and False looks for none.
     """
 
     def __init__(
@@ -71,8 +83,10 @@ class ArrayDataModule(_ColumnsDataModule):
         test_fraction: float = 0.1,
         seed: int = 0,
         standardize: bool = True,
+        groups: Any = None,
+        rules: Rules = True,
     ) -> None:
-        super().__init__(target, kinds, bounds, test_fraction, seed, standardize)
+        super().__init__(target, kinds, bounds, test_fraction, seed, standardize, groups, rules)
         if given is not None and target is not None:
             raise InputError("Pass given or target, not both: target makes the others the given.")
         x = pair_rows(x).x
@@ -93,12 +107,17 @@ class FileDataModule(_ColumnsDataModule):
     Args:
         path: The file.
         target: Generate these columns given the others. An array's are numbered from 0.
-        kinds: Column name to real, integer, category, date or ignore, where the guess is wrong.
+        kinds: Column name to real, integer, category, date, identifier or ignore.
         bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
         read: How to read the file, where the guess is wrong.
         test_fraction: The share of rows that training never sees, up to 5,000 rows.
         seed: Seeds the split.
         standardize: False keeps an array in its own units, as a sphere or a point set needs.
+        groups: The column that says which rows belong together, as one patient's do. It is
+            never a feature. By default a repeated identifier does.
+        rules: Rules of a table to keep beside those that are found, such as "leave >= admit",
+            "total = net + tax" or "city -> country". "not a, b" removes the rule that is found
+            among those columns, and False looks for none.
     """
 
     def __init__(
@@ -111,8 +130,10 @@ class FileDataModule(_ColumnsDataModule):
         test_fraction: float = 0.1,
         seed: int = 0,
         standardize: bool = True,
+        groups: str | None = None,
+        rules: Rules = True,
     ) -> None:
-        super().__init__(target, kinds, bounds, test_fraction, seed, standardize)
+        super().__init__(target, kinds, bounds, test_fraction, seed, standardize, groups, rules)
         self.path = path
         self.read = read
 

@@ -1,20 +1,28 @@
 """The DataModule that all others extend: split, encode, and serve batches by step."""
 
 import copy
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
+from lgan.data.batches import Batches, Rows
 from lgan.data.fitting import fit_condition, fit_values, identity_encodings
+from lgan.data.groups import find_groups
 from lgan.data.lazy import EncodedRows, LazyArray
 from lgan.data.measured import Measure, MeasuredRows, take_measurements
 from lgan.data.raw import RawRows, pair_rows
 from lgan.data.splitting import Encodings, choose_test_rows, unencodable_rows
-from lgan.encoding import Encoding, ImageEncoding, LabelEncoding, restore_encoding
+from lgan.encoding import (
+    CellEncoding,
+    Encoding,
+    ImageEncoding,
+    LabelEncoding,
+    TableEncoding,
+    restore_encoding,
+)
 from lgan.errors import InputError
 from lgan.model import Model
 from lgan.randomness import random_stream, stream_seed
@@ -22,17 +30,6 @@ from lgan.randomness import random_stream, stream_seed
 STEPS_PER_EPOCH = 100
 DEFAULT_BATCH_SIZE = 256
 MOST_ONE_HOT_VALUES = 2**24
-
-
-class Rows(NamedTuple):
-    """Encoded rows. `index` numbers them within their split.
-
-    The images of a whole split may be `EncodedRows`, so index a bounded number of rows first.
-    """
-
-    x: Tensor
-    y: Tensor | None
-    index: Tensor  # type: ignore[assignment]  # It hides tuple.index, which rows never need.
 
 
 class DataModule(LightningDataModule):
@@ -51,6 +48,10 @@ class DataModule(LightningDataModule):
     fresh = False
     found_labels = False
     """Whether the conditions are labels that nobody asked for, and that a model may ignore."""
+    groups: Any = None
+    """A column's name, or a value for each row, that says which rows belong together."""
+    rules: Any = True
+    train_groups: Tensor | None = None
     x_encoding: Encoding
     y_encoding: Encoding | None
     train: Rows
@@ -69,6 +70,7 @@ class DataModule(LightningDataModule):
         self.standardize = standardize
         self._adopted: Encodings | None = None
         self._measure: Measure | None = None
+        self._cells: CellEncoding | None = None
         self._is_set_up = False
 
     def load_rows(self) -> tuple[Any, Any]:
@@ -83,6 +85,22 @@ class DataModule(LightningDataModule):
         """The encodings of x and y, fitted on the training rows alone."""
         x = fit_values(rows.x)
         return x, fit_condition(rows.y, x)
+
+    def cell_encoding(self) -> CellEncoding:
+        """The cells and rules of a table, which a TableGAN trains on."""
+        self.setup()
+        dense = self._fitted[0]
+        if not isinstance(dense, TableEncoding):
+            raise InputError(
+                "TableGAN needs a table: a DataFrame or a file, not an array or loader."
+            )
+        if self._cells is None:
+            from lgan.encoding.cell_fitting import fit_cells
+
+            groups = None if self.train_groups is None else self.train_groups.numpy()
+            kinds, bounds = (getattr(self, name, None) for name in ("kinds", "bounds"))
+            self._cells = fit_cells(self.loaded[0].x, dense, kinds, bounds, groups, self.rules)
+        return self._cells
 
     @property
     def classes(self) -> int:
@@ -210,14 +228,14 @@ class DataModule(LightningDataModule):
         """The loaded training rows at `index`, as this step sees them."""
         return self.loaded[0].take(index)
 
-    def train_dataloader(self) -> "Batches":
+    def train_dataloader(self) -> Batches:
         return Batches(self, self._current_batch, STEPS_PER_EPOCH)
 
-    def val_dataloader(self) -> "Batches":
+    def val_dataloader(self) -> Batches:
         """It is empty, until a module puts in the rows that it has held out."""
         return Batches(self, None, 1)
 
-    def predict_dataloader(self) -> "Batches":
+    def predict_dataloader(self) -> Batches:
         return self.test_dataloader()
 
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
@@ -225,7 +243,7 @@ class DataModule(LightningDataModule):
             return batch
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
-    def test_dataloader(self) -> "Batches":
+    def test_dataloader(self) -> Batches:
         if not len(self.test.x):
             raise InputError(
                 "No rows were held out for testing. Give more rows, or raise test_fraction."
@@ -258,18 +276,20 @@ class DataModule(LightningDataModule):
 
         Adopted encodings play no part, so that a later test sees the split that training saw.
         """
+        groups = find_groups(rows, self.groups, getattr(self, "kinds", None))
         if (own := self.load_test_rows()) is not None:
-            self.loaded = rows, pair_rows(*own)
+            self.loaded, self.train_groups = (rows, pair_rows(*own)), groups
             return self._fit(rows)
-        is_test = choose_test_rows(len(rows.x), self.test_fraction, self.seed)
+        is_test = choose_test_rows(len(rows.x), self.test_fraction, self.seed, groups)
         while True:
             train, test = (~is_test).nonzero()[:, 0], is_test.nonzero()[:, 0]
             self.loaded = rows.subset(train), rows.subset(test)
+            self.train_groups = None if groups is None else groups[train]
             encodings = self._fit(self.loaded[0])
             # The only rows of a rare category have to train, or the model couldn't know it.
             if not (stranded := unencodable_rows(rows, test, encodings)):
                 return encodings
-            is_test[stranded] = False
+            is_test[stranded if groups is None else torch.isin(groups, groups[stranded])] = False
 
     def _encode_splits(self) -> None:
         self.x_encoding, self.y_encoding = self._adopted or self._fitted
@@ -320,34 +340,3 @@ def _encode(encoding: Encoding, values: Any, seed: int, may_be_lazy: bool) -> Te
     if isinstance(values, LazyArray) or is_wide:
         return cast(Tensor, EncodedRows(values, encoding))
     return encoding.encode(values, seed=seed)
-
-
-class Batches:
-    """Makes each batch at the moment that it is asked for.
-
-    It is no torch DataLoader, so Lightning adds no distributed sampler and no collation. It has a
-    length, so Lightning doesn't prefetch, and each batch sees the step that will use it.
-
-    Attributes:
-        data: Where the rows come from.
-        make_batch: A module gives the loader its own, as Lightning gives a DataLoader a
-            distributed sampler. With none, there are no batches.
-    """
-
-    def __init__(
-        self, data: DataModule, make_batch: Callable[[], Rows] | None, length: int
-    ) -> None:
-        self.data, self.make_batch, self._length = data, make_batch, length
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[Rows]:
-        return (self.make_batch() for _ in range(self._length) if self.make_batch)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Empty, as the step is all the state. It tells Lightning that resuming is exact."""
-        return {}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """The trainer restores the step, which leaves nothing to load."""

@@ -14,7 +14,7 @@ from lgan.encoding.images import UNBOUNDED
 from lgan.encoding.labels import are_classes
 from lgan.encoding.pixels import sample_positions
 from lgan.encoding.spec import Edge, NumberSpec
-from lgan.encoding.table import is_table
+from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
 
 

@@ -22,7 +22,7 @@ from lgan.data.raw import RawRows, pair_rows
 from lgan.data.splitting import Encodings
 from lgan.encoding.arrays import as_array
 from lgan.encoding.labels import MOST_CATEGORIES, are_classes
-from lgan.encoding.table import is_table
+from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
 from lgan.imagefiles.archives import ArrayFile, is_array_file
 from lgan.imagefiles.folders import ImageFolder, is_image_file

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lgan.data.lazy import LazyArray
 from lgan.encoding.arrays import as_array
-from lgan.encoding.table import is_table
+from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
 
 

@@ -14,7 +14,7 @@ from lgan.data.sbibm import SBIBM_BOUNDS, SBIBM_TASKS
 from lgan.data.seeding import seeded_globals
 from lgan.data.splitting import Encodings
 from lgan.encoding import fit_encoding
-from lgan.encoding.table import is_table
+from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
 from lgan.randomness import stream_seed
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lgan.data.groups import shuffled_groups
 from lgan.data.lazy import LazyArray
 from lgan.data.raw import RawRows
 from lgan.encoding import Encoding
@@ -46,12 +47,18 @@ class Split(NamedTuple):
         return self.order[places + self.held_out * (places >= starts)].flatten()
 
 
-def choose_test_rows(total: int, fraction: float, seed: int) -> Tensor:
+def choose_test_rows(
+    total: int, fraction: float, seed: int, groups: Tensor | None = None
+) -> Tensor:
     """A random mask of test rows, which is empty if too few rows would be left to train."""
     spared = min(round(fraction * total), MAX_TEST_ROWS)
     if total - spared < MIN_TRAIN_ROWS:
         spared = 0
-    return torch.randperm(total, generator=random_stream(seed, 0, "test split")) < spared
+    random = random_stream(seed, 0, "test split")
+    if groups is None:
+        return torch.randperm(total, generator=random) < spared
+    order, spared = shuffled_groups(groups, spared, random)
+    return order.argsort() < spared
 
 
 def unencodable_rows(rows: RawRows, positions: Tensor, encodings: Encodings) -> list[int]:

@@ -8,6 +8,7 @@ from lgan.encoding.names import listing
 from lgan.encoding.spec import NumberSpec
 
 SECONDS_PER_DAY = 86_400
+POOLED = "(rare)"
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Column:
     number: NumberSpec | None = None
     seconds_per_unit: int = 1
     """Dates are counted from 1970 in days if they have no time of day, otherwise in seconds."""
+    wall_clock: bool = False
+    """Whether dates with a time zone are counted by its clocks, and not in UTC."""
     missing_flag: int | None = None
     """Which indicator marks a missing number. Columns that go missing together share one."""
     levels: list[Any] = field(default_factory=list)
@@ -28,6 +31,8 @@ class Column:
     declared_levels: list[Any] = field(default_factory=list)
     """All categories of a pandas Categorical, used or not."""
     ordered: bool = False
+    pooled: bool = False
+    """Whether the last level stands for all the rare ones."""
     note: str = ""
 
     @classmethod

@@ -5,13 +5,16 @@ from typing import Any
 
 from lgan.encoding.arrays import ArrayEncoding, as_array
 from lgan.encoding.base import Encoding
+from lgan.encoding.cells import CellEncoding
 from lgan.encoding.images import ImageEncoding
 from lgan.encoding.labels import LabelEncoding, are_labels
-from lgan.encoding.table import TableEncoding, is_table
+from lgan.encoding.table import TableEncoding
+from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
 
 _RESTORERS: dict[str, Callable[[dict[str, Any]], Encoding]] = {
     "array": ArrayEncoding.restore,
+    "cells": CellEncoding.restore,
     "image": ImageEncoding.restore,
     "labels": LabelEncoding.restore,
     "table": TableEncoding.restore,

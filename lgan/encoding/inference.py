@@ -8,18 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lgan.encoding.column import SECONDS_PER_DAY, Column
+from lgan.encoding.column import POOLED, SECONDS_PER_DAY, Column
 from lgan.encoding.fitting import fit_number, is_long_tailed
+from lgan.encoding.identifiers import IDENTIFIER, is_identifier, plain_name
 from lgan.encoding.labels import MOST_CATEGORIES
 from lgan.encoding.names import by_column, listing, spelling
 from lgan.encoding.series import as_text, converted, factorize, primitives, to_numbers
 from lgan.errors import InputError
+from lgan.rules.find_dates import are_dates
+from lgan.rules.search import FEWEST_HOLDERS
 
-KINDS = ("real", "integer", "category", "date", "ignore")
+KINDS = ("real", "integer", "category", "date", "identifier", "ignore")
+_TOO_MANY = "values are too many for a category"
 _MOST_INFERRED_CATEGORIES = 300
 _INDEX_NAME = re.compile(r"unnamed: 0(\.\d+)?|row ?(names?|num(ber)?|id)|level 0|")
 _IDENTIFIER_NAME = re.compile(r"(.*[ .-])?(id|uuid|key)|index|idx|row|no|nr|#|serial( number)?")
 _NUMBER_WITH_UNIT = re.compile(r"[$€£¥] ?-?[\d.,]+|-?\d[\d.,]*( ?[%$€£¥]| ?°\w?| [^\d\s]{1,8})")
+_CODE = re.compile(r"[A-Za-z\d][A-Za-z\d_-]*")
 _STRAY_FIX = "correct or empty the cell, or set the column's kind to 'category' or 'ignore'"
 
 
@@ -40,6 +45,9 @@ def infer_columns(
         if stated == "ignore" or frame[name].isna().all():
             left_out[name] = "as asked" if stated == "ignore" else "it is empty"
             continue
+        if stated == "identifier":
+            left_out[name] = IDENTIFIER
+            continue
         series, kind = _with_kind(frame[name], stated)
         may_count_rows = name == names[0] and len(names) > 1
         if not stated and (reason := _why_not_data(series, kind, may_count_rows)):
@@ -56,7 +64,8 @@ def infer_columns(
         if kind == "category":
             if name in stated_bounds:
                 raise InputError(f"column {name!r} is a category, so it can't have bounds")
-            columns.append(_fit_category(series))
+            column = _fit_category(series)
+            columns.append(_pooled(column, len(series)) if given else column)
             continue
         column = _fit_numeric(
             series, kind, given, stated_kinds.get(name), stated_bounds.get(name), name in bent
@@ -72,6 +81,12 @@ def infer_columns(
 def _with_kind(series: pd.Series, stated: str | None) -> tuple[pd.Series, str]:
     if stated in ("real", "integer"):
         return converted(series, "number"), "number"
+    if (
+        stated == "date"
+        and series.dtype.kind in "iuf"
+        and are_dates(to_numbers(series.dropna(), "number"))
+    ):
+        return series, "number"  # Samples keep the form YYYYMMDD, which a rule looks after.
     if stated == "date":
         return converted(series, "date"), "date"
     if stated == "category" or series.dtype.kind == "b" or series.dtype == "category":
@@ -88,8 +103,9 @@ def _with_kind(series: pd.Series, stated: str | None) -> tuple[pd.Series, str]:
 
 
 def _why_not_data(series: pd.Series, kind: str, may_count_rows: bool) -> str | None:
-    name = spelling(re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", str(series.name)))
-    present = series.dropna()
+    name, present = plain_name(series.name), series.dropna()
+    if is_identifier(series) and not _INDEX_NAME.fullmatch(name):
+        return IDENTIFIER
     if kind == "category":
         return _why_not_category(present, name)
     if kind != "number" or (to_numbers(present.iloc[:1000], kind) % 1).any():
@@ -97,7 +113,7 @@ def _why_not_data(series: pd.Series, kind: str, may_count_rows: bool) -> str | N
     if _INDEX_NAME.fullmatch(name):
         return "it is a row index"
     if _IDENTIFIER_NAME.fullmatch(name) and present.is_unique:
-        return "it is an identifier"
+        return IDENTIFIER
     return "it numbers the rows" if may_count_rows and _counts_rows(series, name) else None
 
 
@@ -111,20 +127,32 @@ def _counts_rows(series: pd.Series, name: str) -> bool:
 
 def _why_not_category(present: pd.Series, name: str) -> str | None:
     levels = factorize(present)[1]
-    if len(levels) == len(present) and (
-        _INDEX_NAME.fullmatch(name) or _IDENTIFIER_NAME.fullmatch(name)
-    ):
-        return "it is an identifier"
+    if len(levels) == len(present) and _INDEX_NAME.fullmatch(name):
+        return "it is a row index"
+    if len(levels) == len(present) and _IDENTIFIER_NAME.fullmatch(name):
+        return IDENTIFIER
     if len(levels) > 10 and all(_NUMBER_WITH_UNIT.fullmatch(str(level)) for level in levels):
         raise InputError(
             f"column {present.name!r} holds numbers with a unit, such as {levels[0]!r}: remove "
             "the unit, or set the column's kind to 'category' or 'ignore'"
         )
-    if len(levels) > max(len(present) / 2, 9) or len(levels) == len(present) > 4:
+    is_varied = len(levels) > max(len(present) / 2, 9) or len(levels) == len(present) > 4
+    are_codes = not isinstance(present.dtype, pd.PeriodDtype) and all(
+        _CODE.fullmatch(str(level)) for level in levels[:1000]
+    )
+    if are_codes and (is_varied or len(levels) > MOST_CATEGORIES):
+        return IDENTIFIER
+    if is_varied:
         return f"it is an identifier or free text ({len(levels):,} values in {len(present):,} rows)"
     if len(levels) > _MOST_INFERRED_CATEGORIES:
-        return f"its {len(levels):,} values are too many for a category"
+        return f"its {len(levels):,} {_TOO_MANY}"
     return None
+
+
+def many_levels(series: pd.Series, reason: str) -> Column | None:
+    """A category that was left out only because indicators for its levels would be too wide."""
+    is_possible = reason.endswith(_TOO_MANY) and len(factorize(series)[1]) <= MOST_CATEGORIES
+    return _fit_category(series) if is_possible else None
 
 
 def _long_tailed(numeric: dict[Any, pd.Series]) -> set[Any]:
@@ -166,6 +194,26 @@ def _fit_numeric(
     )
     if series.dtype.kind in "iu" and not (given or is_float):
         column.number.limit_to(np.dtype(getattr(series.dtype, "numpy_dtype", series.dtype)))
+    if len(present) > 4 * FEWEST_HOLDERS and not column.number.is_constant:
+        ends = np.partition(present, [FEWEST_HOLDERS - 1, -FEWEST_HOLDERS])
+        low, high = float(ends[FEWEST_HOLDERS - 1]), float(ends[-FEWEST_HOLDERS])
+        if low < high:  # A model file must not give away anyone's extreme.
+            column.number.low.seen, column.number.high.seen = low, high
+    return column
+
+
+def _pooled(column: Column, rows: int) -> Column:
+    """A condition with one level in place of all text that few rows hold."""
+    shares = dict(zip(column.levels, column.level_shares, strict=True))
+    rare = {level for level in shares if round(shares[level] * rows) < FEWEST_HOLDERS}
+    column.declared_levels = [level for level in column.declared_levels if level in shares]
+    if not rare or len(rare) == len(shares) or not all(isinstance(level, str) for level in rare):
+        return column
+    kept = {level: share for level, share in shares.items() if level not in rare}
+    kept[POOLED] = kept.pop(POOLED, 0) + sum(shares[level] for level in rare)
+    declared = [level for level in column.declared_levels if level not in {*rare, POOLED}]
+    column.levels, column.level_shares, column.pooled = list(kept), list(kept.values()), True
+    column.declared_levels = declared and [*declared, POOLED]
     return column
 
 

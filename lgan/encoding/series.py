@@ -113,32 +113,39 @@ def primitives(values: list[Any]) -> list[Any]:
     return [value if type(value) in (bool, int, float) else str(value) for value in values]
 
 
-def read_column(series: pd.Series, column: Column) -> np.ndarray:
-    """A fitted column's numbers (NaN if missing), or its positions among the indicators."""
+def read_column(series: pd.Series, column: Column, rare_as_unknown: bool = False) -> np.ndarray:
+    """A fitted column's numbers (NaN if missing), or its positions among the indicators.
+
+    With `rare_as_unknown`, a level that the column lacks is -1. A pooled level takes it first.
+    """
     if column.kind == "date" and series.dtype.kind != "m":
         series = converted(series, "date")
         zone = getattr(pd.api.types.pandas_dtype(column.dtype), "tz", None)
         if zone is not None and series.dt.tz is None:
             series = series.dt.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
+        if column.wall_clock:
+            series = series.dt.tz_convert(zone).dt.tz_localize(None)
     if column.number is not None:
         values = to_numbers(series, column.kind, column.seconds_per_unit)
         missing = np.isnan(values)
     else:
-        values, missing = _positions(series, column)
-    if missing.any() and not column.missing_share:
+        values, missing = _positions(series, column, rare_as_unknown)
+    if missing.any() and not (column.missing_share or rare_as_unknown):
         cause = "is missing, and the model saw no missing value there: fill it in"
         raise cell_error(series, missing, cause)
     return values
 
 
-def _positions(series: pd.Series, column: Column) -> tuple[np.ndarray, np.ndarray]:
+def _positions(series: pd.Series, column: Column, lenient: bool) -> tuple[np.ndarray, np.ndarray]:
     codes, distinct = factorize(series)
     if all(isinstance(level, bool) for level in column.levels):
         distinct = [bool(value) if value in (0, 1) else value for value in distinct]
     lookup = Lookup(column.levels)
     known = [lookup.position(value) for value in distinct]
     positions = np.array([*known, len(column.levels)], dtype=np.int16)[codes]
-    if (unseen := positions < 0).any():
+    if column.pooled or (lenient and not column.levels):
+        positions[positions < 0] = len(column.levels) - column.pooled
+    if (unseen := positions < 0).any() and not lenient:
         hint = suggestion(distinct[codes[unseen.argmax()]], column.levels)
         raise cell_error(series, unseen, f"is not a category seen in training: {hint}")
     return positions, codes < 0
@@ -162,5 +169,7 @@ def present_column(values: np.ndarray, column: Column) -> pd.Series:
     if column.kind == "duration":
         return pd.Series(spans).astype(column.dtype)
     moments = pd.Series(np.datetime64(0, "us") + spans)
-    is_zoned = getattr(pd.api.types.pandas_dtype(column.dtype), "tz", None) is not None
-    return (moments.dt.tz_localize("UTC") if is_zoned else moments).astype(column.dtype)
+    if (zone := getattr(pd.api.types.pandas_dtype(column.dtype), "tz", None)) is not None:
+        zone = zone if column.wall_clock else "UTC"
+        moments = moments.dt.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
+    return moments.astype(column.dtype)

@@ -1,37 +1,24 @@
-"""Tables of mixed columns. Restoring and decoding need torch alone; the rest imports pandas."""
+"""A table as points: scaled numbers, and indicators for levels and missing values."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from lgan.encoding.arrays import as_array
-from lgan.encoding.base import INDICATOR_HEIGHT, Encoding, row_blocks
+from lgan.encoding.base import INDICATOR_HEIGHT, row_blocks
 from lgan.encoding.column import Column
-from lgan.encoding.names import Lookup, listing, suggestion
 from lgan.encoding.numeric import NumberMap
+from lgan.encoding.tabular import Tabular
 from lgan.errors import InputError
 from lgan.randomness import random_stream
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MOST_ENCODED_CELLS = 2**31
 
 
-def is_table(values: Any) -> bool:
-    # Nobody holds a DataFrame without having imported pandas.
-    pandas = sys.modules.get("pandas")
-    kinds = (Mapping, pandas.DataFrame, pandas.Series) if pandas else Mapping
-    return isinstance(values, kinds)
-
-
-class TableEncoding(Encoding):
+class TableEncoding(Tabular):
     """An encoded row is the numbers, then their missing-value flags, then the one-hot blocks."""
 
     offsets: Tensor
@@ -39,9 +26,7 @@ class TableEncoding(Encoding):
     order: Tensor
 
     def __init__(self, columns: list[Column], left_out: dict[Any, str]) -> None:
-        super().__init__()
-        self.columns, self.left_out = columns, left_out
-        self.names = [str(column.name) for column in columns]
+        super().__init__(columns, left_out)
         self._numeric = [column for column in columns if column.number]
         self._categorical = [column for column in columns if not column.number]
         specs = [column.number for column in columns if column.number]
@@ -92,9 +77,6 @@ class TableEncoding(Encoding):
             encoded[block] = local.encode_read(self._stacked(read, block), noise)
         return encoded
 
-    def read(self, values: Any) -> Tensor:
-        return self._stacked(self._read(values), slice(None))
-
     def encode_read(self, rows: Tensor, noise: torch.Generator | None = None) -> Tensor:
         ordered = rows.index_select(1, self.order.argsort())
         cells = ordered[:, : len(self._numeric)]
@@ -113,11 +95,6 @@ class TableEncoding(Encoding):
 
     def _flagged(self, flag: int) -> list[int]:
         return [at for at, column in enumerate(self._numeric) if column.missing_flag == flag]
-
-    def _stacked(self, read: dict[Any, np.ndarray], block: slice) -> Tensor:
-        rows = np.stack([read[column.name][block] for column in self.columns], 1, dtype=np.float64)
-        missing_codes = [np.nan if c.number else len(c.levels) for c in self.columns]
-        return torch.from_numpy(np.where(rows == missing_codes, np.nan, rows))
 
     def constrain(self, encoded: Tensor) -> Tensor:
         if not self.numbers.any_bound:
@@ -144,70 +121,3 @@ class TableEncoding(Encoding):
             codes = (encoded[..., one_hot] + self.offsets[one_hot]).argmax(-1, keepdim=True)
             parts.append(codes.double().masked_fill(codes == len(column.levels), torch.nan))
         return torch.cat(parts, dim=-1).index_select(-1, self.order)
-
-    def present(self, decoded: Tensor) -> "pd.DataFrame":
-        """A DataFrame, with the leading dimensions flattened into rows."""
-        import pandas as pd
-
-        from lgan.encoding.series import present_column
-
-        rows = decoded.detach().cpu().double().reshape(-1, len(self.columns)).numpy()
-        columns = {c.name: present_column(rows[:, at], c) for at, c in enumerate(self.columns)}
-        return pd.DataFrame(columns, copy=False)
-
-    def outside(self, values: Any) -> list[str]:
-        read = self._read(values)
-        found = (
-            c.number.outside(read[c.name], str(c.name), c.show) for c in self.columns if c.number
-        )
-        return [message for message in found if message]
-
-    def summary(self) -> list[str]:
-        left_out = [f"{name}: left out, {reason}" for name, reason in self.left_out.items()]
-        return [column.in_words() for column in self.columns] + left_out
-
-    def as_table(self, values: Any) -> "pd.DataFrame":
-        """`values` as a DataFrame. Those without names take the fitted columns' names."""
-        from lgan.encoding.series import as_frame
-
-        is_unnamed = not is_table(values) or getattr(values, "ndim", 2) == 1
-        return as_frame(self._by_position(values) if is_unnamed else values)
-
-    def _read(self, values: Any) -> dict[Any, np.ndarray]:
-        """Each fitted column of `values`, checked, as numbers."""
-        from lgan.encoding.series import read_column
-
-        frame = self.as_table(values)
-        if len(frame) == 0:
-            raise InputError("there are no rows")
-        offered = frame.columns.tolist()
-        lookup = Lookup(offered)
-        read = {}
-        for column in self.columns:
-            position = lookup.position(column.name)
-            if position < 0:
-                spare = [name for name in offered if str(name) not in self.names] or offered
-                raise InputError(
-                    f"column {column.name!r} is needed: {suggestion(column.name, spare)}"
-                )
-            read[column.name] = read_column(frame[offered[position]], column)
-        return read
-
-    def _by_position(self, values: Any) -> Any:
-        """Name the columns of an array. A Series is the only column, or one row."""
-        names = [column.name for column in self.columns]
-        if is_table(values):
-            is_row = len(names) > 1 or (values.index.dtype.kind == "O" and names[0] in values.index)
-            return values.to_dict() if is_row else values.to_frame(names[0])
-        if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
-            return {key: [row.get(key) for row in values] for key in values[0]}
-        array = (
-            np.array(values, dtype=object) if isinstance(values, list | tuple) else as_array(values)
-        )
-        if array.ndim < 2:
-            array = array.reshape(-1, 1) if len(names) == 1 else array.reshape(1, -1)
-        if array.shape[1:] != (len(names),):
-            raise InputError(
-                f"got shape {array.shape}, but {len(names)} column(s) are needed: {listing(names)}"
-            )
-        return {name: array[:, at].tolist() for at, name in enumerate(names)}

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lgan.deadline import is_late
+
 # With fewer rows to a particle than this, plus so many for each dimension, they start to copy rows.
 ROWS_PER_PARTICLE, ROWS_PER_DIMENSION = 16, 3
 # Small sets may still need this many particles for their modes, and get them on fewer rows.
@@ -173,6 +175,8 @@ def _try_size(folds: list[_Fold], size: int) -> _Trial:
         if trial.score < best.score + 2e-3:
             break
         best = trial
+        if is_late():
+            break
     return best
 
 
@@ -187,7 +191,7 @@ def _choose(points: Tensor, sizes: list[int], generator: torch.Generator) -> _Tr
         trials.append(_try_size(folds, size))
         best = max(trials, key=lambda trial: trial.score)
         # A few particles can all do equally badly on many modes, so only a late miss is the end.
-        if size >= 256 and size > 3 * best.size:
+        if is_late() or (size >= 256 and size > 3 * best.size):
             break
 
     def is_as_good(trial: _Trial) -> bool:

@@ -122,7 +122,9 @@ class Field:
         train, test = self.data.train.x, self.data.test.x
         # As many as training rows, which set the floor, so that subsampling adds noise to neither.
         count = min(max(len(train), FEWEST_SAMPLES), unconditional.row_limit(train.shape[1:]))
-        return unconditional.evaluate_samples(self.generated(count)[0], train, test, self.seed)
+        results = unconditional.evaluate_samples(self.generated(count)[0], train, test, self.seed)
+        repeating = getattr(self.model.x_encoding, "repeating", [])
+        return results | {f"repeating/{name}": 1.0 for name in repeating}
 
     def score_predictions(self) -> dict[str, float]:
         return evaluate_predicted(self.predicted(), self.seed)

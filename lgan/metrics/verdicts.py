@@ -7,6 +7,7 @@ finding, write a function that yields its sentences, and list it in `CHECKS`.
 import math
 from collections.abc import Callable, Iterator, Mapping
 
+from lgan.encoding.identifiers import repeating_in_words
 from lgan.metrics.calibration import COVERAGE_LEVELS
 from lgan.metrics.images import AVERAGED, CALIBRATED_GAIN
 from lgan.metrics.neighbours import HONEST_NEAR_COPIES
@@ -23,6 +24,7 @@ NOTABLE_CLOSENESS = 0.6
 NOTABLE_COPIES = 0.05
 NOTABLE_GAIN = 0.4
 CLEARLY_APART = 0.65
+NO_COPIES = "No clear sign of memorising"
 
 
 def verdict(results: Results) -> list[str]:
@@ -35,6 +37,8 @@ def verdict(results: Results) -> list[str]:
     lines = [line for key, check in CHECKS if key in results for line in check(results)]
     if not lines:
         return ["Too few rows were held out to judge the model. Give more, or raise test_fraction."]
+    if names := [key.removeprefix("repeating/") for key in results if key.startswith("repeating/")]:
+        lines = [repeating_in_words(names), *(line for line in lines if NO_COPIES not in line)]
     if (rows := int(results["rows"])) < FEW_ROWS:
         count = "1 row was" if rows == 1 else f"{rows} rows were"
         lines.append(f"Only {count} scored, so these checks can miss all but large faults.")
@@ -126,7 +130,7 @@ def _copying(results: Results) -> Iterator[str]:
     if copies:
         yield f"The model is memorising its training {noun}: {figures}."
     else:
-        yield f"No clear sign of memorising: {figures}."
+        yield f"{NO_COPIES}: {figures}."
         if is_images and closeness > max(NOTABLE_CLOSENESS, 0.5 + _chance_gap(0.5, rows)):
             yield (
                 f"Samples lie nearer to the training images than held-out ones do {closeness:.0%} "

@@ -3,5 +3,6 @@
 from lgan.model.blocks import Prediction
 from lgan.model.files import load
 from lgan.model.sampler import Model
+from lgan.model.table import TableModel
 
-__all__ = ["Model", "Prediction", "load"]
+__all__ = ["Model", "Prediction", "TableModel", "load"]

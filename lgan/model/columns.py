@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from lgan.encoding import Encoding, LabelEncoding, TableEncoding
+from lgan.encoding import Encoding, LabelEncoding, Tabular
 from lgan.encoding.column import Column
 
 
 def decoded_columns(encoding: Encoding) -> list[Column]:
     """One column for each value of a flattened, decoded row."""
-    if isinstance(encoding, TableEncoding):
+    if isinstance(encoding, Tabular):
         return encoding.columns
     if isinstance(encoding, LabelEncoding) and encoding.number is None:
         return [Column(encoding.names[0], "category", "object", levels=encoding.labels)]

@@ -10,17 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from lgan.atomic import replacing
-from lgan.encoding import Encoding, ImageEncoding, ShapedEncoding, TableEncoding
+from lgan.encoding import Encoding, ImageEncoding, ShapedEncoding, Tabular
 from lgan.encoding.column import Column
 from lgan.errors import InputError
 from lgan.model.columns import decoded_columns
 from lgan.model.sampler import Model
+from lgan.model.table import TableModel
 from lgan.operators import InverseProblem
 from lgan.operators.callables import LinearCallable
 
 COLUMNS_FILE = "columns.json"
 # Tracing takes sizes of 0 and 1, and sizes that happen to be equal, for fixed facts.
 EXAMPLE_DRAWS, EXAMPLE_CONDITIONS = 7, 5
+SPARE_FACTOR, SPARE_ROWS = 2, 32
 
 
 def export(model: Model, path: str | PathLike[str]) -> None:
@@ -68,6 +70,8 @@ class _Program(nn.Module):
         model, encoding = self.model, self.model.x_encoding
         # Tracing rules out a size of 1 inside the networks, so a spare sample is drawn.
         count = n + 1
+        if isinstance(model, TableModel):
+            return self._table(model, n, given)
         if given is None:
             encoded = model(model.latent.draw(count, 1))[:, 0]
         else:
@@ -77,6 +81,18 @@ class _Program(nn.Module):
         samples = encoding.present(decoded) if isinstance(encoding, ShapedEncoding) else decoded
         # Tracing assumes nothing about a size that depends on a tensor's values, as this one does.
         return samples.index_select(int(given is not None), torch.arange(count).nonzero()[:, 0])
+
+    def _table(self, model: TableModel, n: int, given: Tensor | None) -> Tensor:
+        """A program can't draw again, so it draws spare rows, and puts the valid ones first."""
+        count = SPARE_FACTOR * n + SPARE_ROWS if model.rules else n + 1
+        draws = model.latent.draw(1 if given is None else given.shape[0], count)
+        y = None if given is None else self._encode(given).to(draws.normals)
+        values, valid = model.x_encoding.completed(model.drawn(draws, y), [], set())
+        rows = torch.stack(values[: len(model.x_encoding.columns)], 1).unflatten(0, (-1, count))
+        order = (~valid).view(-1, count).int().argsort(dim=1, stable=True)
+        order = order.index_select(1, torch.arange(n + 1).nonzero()[:, 0] - 1)
+        samples = rows.gather(1, order[..., None].expand(-1, -1, rows.shape[2]))
+        return samples[0] if given is None else samples
 
     def _encode(self, given: Tensor) -> Tensor:
         encoding = self.model.y_encoding
@@ -101,7 +117,7 @@ class _Program(nn.Module):
 
 
 def _row_shape(encoding: Encoding) -> tuple[int, ...]:
-    if isinstance(encoding, TableEncoding):
+    if isinstance(encoding, Tabular):
         return (len(encoding.names),)
     return encoding.row_shape if isinstance(encoding, ShapedEncoding) else ()
 
@@ -118,4 +134,6 @@ def _describe_column(column: Column) -> dict[str, Any]:
         return {**described, "categories": column.levels}
     if column.kind == "number":
         return described
-    return {**described, "seconds_per_unit": column.seconds_per_unit}
+    return {**described, "seconds_per_unit": column.seconds_per_unit} | (
+        {"wall_clock": True} if column.wall_clock else {}
+    )

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from lgan.encoding import Encoding, restore_encoding
+from lgan.encoding import CellEncoding, Encoding, restore_encoding
 from lgan.errors import InputError, LganError
 from lgan.latents import Latent, NetworkLatent
 from lgan.model.parts import restore_part
 from lgan.model.sampler import Model
 from lgan.model.storage import read_file
+from lgan.model.table import TableModel
 from lgan.nets.rows import in_eval_mode
 from lgan.operators import InverseProblem
 from lgan.operators.imaging import restore_operator
@@ -173,9 +174,12 @@ def _from_parts(
         assert y is not None
         encoder = InverseProblem(**config | {"operator": operator}).bind(x, y, origin["operator"])
         step, measure = encoder.project if encoder.consistent else None, encoder.measure
-    shapes = latent.output_dim, x.shape, feature_shape(encoder, y)
+    is_table = isinstance(x, CellEncoding)
+    shapes = latent.output_dim, x.shape, None if is_table else feature_shape(encoder, y)
     generator = as_network(saved_part("generator", contents, parts), *shapes)
-    return Model(latent, generator, x, y, encoder, step, origin, measure)
+    return (TableModel if is_table else Model)(
+        latent, generator, x, y, encoder, step, origin, measure
+    )
 
 
 @torch.no_grad()

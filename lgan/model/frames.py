@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lgan.encoding import Encoding, TableEncoding
+from lgan.encoding import Encoding, Tabular
 from lgan.encoding.arrays import as_array
 from lgan.encoding.column import Column
 from lgan.encoding.series import present_column
@@ -34,7 +34,7 @@ def given_table(given: Any, encoding: Encoding) -> pd.DataFrame:
     """The conditions as the columns that begin each row of output."""
     if isinstance(given, pd.DataFrame):
         return given
-    if isinstance(encoding, TableEncoding):
+    if isinstance(encoding, Tabular):
         return encoding.as_table(given)
     rows = as_array(given).reshape(-1, len(encoding.names))
     if isinstance(given, pd.Series) and given.name is not None and rows.shape[1] == 1:

@@ -10,7 +10,7 @@ PARTS: dict[str, Any] = {
     part.__name__: part
     for part in (
         *(latents.FixedLatent, latents.Particles, latents.ClassParticles),
-        latents.ConditionalParticles,
+        *(latents.ConditionalParticles, latents.CellParticles, nets.CellGenerator),
         *(nets.MLPGenerator, nets.ConditionalGenerator, nets.UNetGenerator),
         *(nets.ImageEncoder, nets.LabelEncoder, nets.SetEncoder, nets.VectorEncoder),
         nets.Standardizer,

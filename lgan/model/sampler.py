@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from numbers import Integral, Number
 from os import PathLike
 from typing import Any
@@ -11,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lgan.encoding import Encoding, TableEncoding
+from lgan.encoding import Encoding, Tabular
 from lgan.errors import ExtrapolationWarning, InputError
 from lgan.latents import ConditionalParticles, Draws, Latent
 from lgan.model.blocks import checked_levels, gather, predicted_arrays, slice_size, whole_rows
+from lgan.model.context import BatchContext
 from lgan.model.parts import describe_part
 from lgan.model.storage import FORMAT, write_file
 from lgan.nets import apply_to_draws, is_image
@@ -22,7 +22,6 @@ from lgan.nets.blocks import resized
 from lgan.nets.rows import full_precision, in_eval_mode
 from lgan.operators import InverseProblem
 from lgan.randomness import random_stream
-from lgan.ranks import Ranks
 
 # Samples are drawn in blocks of about this many values.
 BLOCK_VALUES = 2**18
@@ -30,26 +29,6 @@ BLOCK_VALUES = 2**18
 FEWEST_IN_BLOCK = 8
 # An ensemble's outputs for one condition take as much memory as this many samples.
 ENSEMBLE_COST = 64
-
-
-@dataclass(frozen=True)
-class BatchContext:
-    """How `rsample` draws for the batch that is in training.
-
-    Attributes:
-        random: It is the same on every rank. None is torch's global generator.
-        stratified: Whether unconditional draws are stratified.
-        assignments: The particle, or the ensemble's fold, of row i is entry i modulo their number.
-        frozen_latent: Whether the latent and the condition's features get no gradient.
-        count: How many samples a step draws, for each condition if it has any.
-    """
-
-    random: torch.Generator | None = None
-    ranks: Ranks = field(default_factory=Ranks)
-    stratified: bool = False
-    assignments: Tensor | None = None
-    frozen_latent: bool = False
-    count: int = 1
 
 
 class Model(nn.Module):
@@ -178,7 +157,7 @@ class Model(nn.Module):
         y = self._encoded_given(n, given)
         rows = n * (1 if y is None else len(y))
         blocks = (block.flatten(0, 1) for _, block in self._decoded(n, y, seed, independent))
-        if isinstance(self.x_encoding, TableEncoding):
+        if isinstance(self.x_encoding, Tabular):
             from lgan.model import frames
 
             table = frames.gather_table(blocks, rows, self.x_encoding.columns)
@@ -196,7 +175,7 @@ class Model(nn.Module):
         """
         y, present = self._encoded_given(n, given), self.x_encoding.present
         blocks = self._decoded(n, y, seed, independent)
-        if isinstance(self.x_encoding, TableEncoding):
+        if isinstance(self.x_encoding, Tabular):
             from lgan.model import frames
 
             tables = ((rows, present(block)) for rows, block in blocks)
@@ -223,12 +202,16 @@ class Model(nn.Module):
         assert y is not None
         levels = checked_levels(quantiles, draws, len(encoding.names))
         blocks = whole_rows(self._decoded(draws, y, seed), draws)
-        if isinstance(encoding, TableEncoding):
+        if isinstance(encoding, Tabular):
             from lgan.model import frames
 
             table = frames.predicted_table(blocks, len(y), encoding.columns, levels)
             return frames.with_given(self._given_table(given), table, keep_index=True)
         return predicted_arrays(blocks, len(y), encoding, levels)
+
+    def impute(self, frame: Any, seed: int | None = None) -> Any:
+        """Fill the holes of a table: see `TableModel.impute`."""
+        raise InputError("impute needs a model of a table's columns: fit with model=lgan.TableGAN.")
 
     def _decoded(
         self, n: int, y: Tensor | None, seed: int | None, independent: bool = True
@@ -241,6 +224,12 @@ class Model(nn.Module):
     ) -> Iterator[tuple[slice, Tensor]]:
         """Blocks (rows, draws, ...) of encoded samples, each with the conditions that it covers."""
         random = None if seed is None else random_stream(seed, 0, "sample")
+        for rows, draws in self._draws(n, y, random, independent):
+            yield rows, self._block(draws, None if y is None else y[rows].to(draws.normals))
+
+    def _draws(
+        self, n: int, y: Tensor | None, random: torch.Generator | None, independent: bool
+    ) -> Iterator[tuple[slice, Draws]]:
         values = max(4, math.prod(self.x_encoding.shape))
         size = max(FEWEST_IN_BLOCK, BLOCK_VALUES // values)
         if y is None:
@@ -252,7 +241,7 @@ class Model(nn.Module):
                     if independent
                     else latent.draw_stratified(count, random)
                 )
-                yield slice(0), self._block(draws, None)
+                yield slice(0), draws
             return
         is_ensemble = isinstance(self.latent, ConditionalParticles)
         condition_cost = ENSEMBLE_COST * is_ensemble + math.prod(y.shape[1:]) / values
@@ -260,8 +249,7 @@ class Model(nn.Module):
         for first in range(0, len(y), together):
             rows = slice(first, first + together)
             for start in range(0, n, size):
-                draws = self.latent.draw(len(y[rows]), min(size, n - start), random)
-                yield rows, self._block(draws, y[rows].to(draws.normals))
+                yield rows, self.latent.draw(len(y[rows]), min(size, n - start), random)
 
     def encoded_samples(
         self, n: int, y: Tensor | None, seed: int | None, independent: bool = True

@@ -6,6 +6,7 @@ from lgan.modules.images import ImageGAN
 from lgan.modules.inverse import InverseGAN, InverseWGAN
 from lgan.modules.kernel_score import KernelScoreGAN
 from lgan.modules.sinkhorn import SinkhornGAN
+from lgan.modules.table import TableGAN
 from lgan.modules.wgan import ConditionalWGAN
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "InverseWGAN",
     "KernelScoreGAN",
     "SinkhornGAN",
+    "TableGAN",
 ]

@@ -15,12 +15,13 @@ from torch import Tensor, nn
 
 from lgan.data import DataModule, Rows
 from lgan.data.measured import Measure
+from lgan.data.splitting import Encodings
 from lgan.encoding import Encoding
 from lgan.errors import InputError
 from lgan.latents import Latent
 from lgan.model import Model
+from lgan.model.context import BatchContext
 from lgan.model.files import as_network, feature_shape
-from lgan.model.sampler import BatchContext
 from lgan.modules import building, evaluating, optimizing, options, saving
 from lgan.modules.preparation import attach_callbacks
 from lgan.modules.steps import after_pretraining, scored, taking_rows
@@ -54,7 +55,7 @@ class BaseGAN(LightningModule):
     adjustable: tuple[str, ...] = options.ADJUSTABLE
     """The hyperparameters that may differ from those of a checkpoint."""
     hooks: tuple[str, ...] = ()
-    players = 1
+    players, most_held_out = 1, 2_000
     adam_betas = (0.9, 0.99)
     measure: Measure | None = None
     findings: Any = None
@@ -101,6 +102,10 @@ class BaseGAN(LightningModule):
         super().save_hyperparameters(*names, ignore=ignore, frame=frame, logger=False)
 
     # What a kind of module supplies
+
+    def encodings_for(self, data: DataModule) -> Encodings | None:
+        """Those of a new model, if they are not the DataModule's own."""
+        return None
 
     def describe_rows(self, setting: Setting) -> Setting:
         """The setting, with whatever `choose_recipe` needs to know of the rows in `source`."""

@@ -17,13 +17,12 @@ from lgan.model.files import as_latent, matching, saved_encodings, saved_part
 from lgan.model.parts import restore_part
 from lgan.model.storage import read_file
 from lgan.modules import options
-from lgan.nets import ConditionalGenerator, MLPGenerator, UNetGenerator
+from lgan.nets import CellGenerator, ConditionalGenerator, MLPGenerator, UNetGenerator
 from lgan.nets.rows import in_eval_mode
 from lgan.recipes import ParticlePlan, Recipe, Setting
 from lgan.training.source import (
     LoaderBatches,
     Source,
-    held_out_rows,
     refuse_lost_rows,
     training_data,
 )
@@ -39,6 +38,8 @@ HOOKS = (
 
 def default_generator(recipe: Recipe, x_shape: Any, feature_shape: Any) -> nn.Module:
     dim, width = recipe.latent_dim, recipe.width or 0
+    if recipe.generator == "cells":
+        return CellGenerator(dim, width, 2)
     if recipe.generator == "unet":
         return UNetGenerator(dim, x_shape, feature_shape, width, rescaled=recipe.rescale_x)
     if recipe.generator == "film":
@@ -121,11 +122,13 @@ def _start(
     if trained is not None:
         earlier = options.adjusted(_take_model(module, trained), {}, plan)
         plan, encodings = earlier.particles, (module.model.x_encoding, module.model.y_encoding)
-    data = data.view(encodings, module.measure)
+    data = data.view(encodings or module.encodings_for(data), module.measure)
     if module.conditional not in (None, data.y_encoding is not None):
         need = "needs conditions" if module.conditional else "takes no conditions"
         raise InputError(f"{type(module).__name__} {need} (given, or a target), unlike this data.")
-    held_out = held_out_rows(len(data.train.x), module.hparams.validation_fraction)
+    held_out = min(
+        int(len(data.train.x) * module.hparams.validation_fraction), module.most_held_out
+    )
     if encodings:
         refuse_lost_rows(data)
     if earlier and earlier.ensemble:  # Each fold of the ensemble needs rows to hold out.

@@ -13,8 +13,8 @@ from lgan.encoding import Encoding
 from lgan.errors import InputError
 from lgan.latents import ConditionalParticles, Latent
 from lgan.model import Model
+from lgan.model.context import BatchContext
 from lgan.model.files import feature_shape
-from lgan.model.sampler import BatchContext
 from lgan.modules import optimizing
 from lgan.modules.base import BaseGAN
 from lgan.nets import ImageEncoder, LinearTrend, Standardizer, is_image
@@ -203,6 +203,8 @@ class ConditionalGAN(BaseGAN):
 
     def calibrate(self) -> None:
         """Rescale the latent's noise if held-out rows show the spread to be wrong."""
+        if not self.source.split.held_out:
+            return
         temperature = self.model.latent.temperature
         trained_at = float(temperature)
 

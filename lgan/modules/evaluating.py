@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lgan.data import DataModule, Rows
 from lgan.data.loaders import unpack
-from lgan.encoding import TableEncoding
+from lgan.encoding import Tabular
 from lgan.metrics import evaluate_model
 from lgan.nets.rows import in_eval_mode
 from lgan.randomness import stream_seed
@@ -60,7 +60,7 @@ def predict(module: "BaseGAN", batch: Any, stream: str) -> Any:
     if not module.model.conditional:
         return module.sample(rows, seed=seed)
     samples = module.sample(1, given, seed)
-    return samples if isinstance(module.model.x_encoding, TableEncoding) else samples[:, 0]
+    return samples if isinstance(module.model.x_encoding, Tabular) else samples[:, 0]
 
 
 def _seed(module: "BaseGAN") -> int:

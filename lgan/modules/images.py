@@ -12,7 +12,7 @@ from lgan.errors import InputError
 from lgan.latents.embedding import image_embedding
 from lgan.latents.start import particles_on_codes
 from lgan.model import Model
-from lgan.model.sampler import BatchContext
+from lgan.model.context import BatchContext
 from lgan.modules import optimizing
 from lgan.modules.base import BaseGAN
 from lgan.modules.options import (

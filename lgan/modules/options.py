@@ -43,7 +43,7 @@ def check_choice(name: str, value: object, choices: Any) -> None:
 
 def check_options(options: Mapping[str, Any], *positive: str) -> None:
     for name in ("lr", "batch_size", "latent_dim", *positive):
-        if (value := options[name]) is not None and not 0 < value < float("inf"):
+        if (value := options.get(name)) is not None and not 0 < value < float("inf"):
             raise InputError(f"{name} must be positive, but got {value}.")
         if name in COUNTS and not isinstance(value, Integral | None):
             raise InputError(f"{name} must be an integer, but got {value}.")

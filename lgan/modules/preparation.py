@@ -1,10 +1,14 @@
 """The callback that gets a module ready for a Trainer, and its optimisers ready for a fit."""
 
+import math
+import time
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.utilities import rank_zero_info
 
+from lgan import deadline
 from lgan.errors import InputError
 from lgan.modules import building, evaluating, optimizing, saving
 from lgan.ranks import Ranks
@@ -40,7 +44,11 @@ class Preparation(Callback):
         pl_module.ranks = Ranks(trainer.global_rank, trainer.world_size)
         pl_module.particles = plans[0] if plans and stage == "fit" else None
         if stage == "fit":
-            building.prepare_fit(pl_module, pl_module.particles)
+            self._began = deadline.began()
+            # Set-up may take half of the time, so that training gets the rest.
+            allowed = min((timer.time_remaining() for timer in _timers(trainer)), default=math.inf)
+            with deadline.hurrying_at(self._began + allowed / 2):
+                building.prepare_fit(pl_module, pl_module.particles)
         else:
             building.use_data(pl_module, evaluating.data_of(trainer))
 
@@ -60,6 +68,10 @@ class Preparation(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         """Lightning has restored a checkpoint's rates by now, over any that the user changed."""
+        for timer in _timers(trainer):
+            if timer.start_time() is None:  # Lightning's clock starts only now.
+                spent = timer.time_elapsed() + time.monotonic() - self._began
+                timer.load_state_dict({"time_elapsed": {"train": spent}})
         if not pl_module.model.training:  # As `lgan.fit` leaves it.
             pl_module.model.train()
         groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
@@ -84,6 +96,11 @@ class Preparation(Callback):
         pl_module.require_model()
 
     on_test_start = on_predict_start = on_validation_start
+
+
+def _timers(trainer: Any) -> list[Any]:
+    timers = (callback for callback in trainer.callbacks if isinstance(callback, Timer))
+    return [timer for timer in timers if timer.time_remaining() is not None]
 
 
 ATTACHED = (Preparation, Gradients, Phases)

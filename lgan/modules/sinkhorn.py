@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lgan.data import Rows
 from lgan.errors import InputError
 from lgan.model import Model
-from lgan.model.sampler import BatchContext
+from lgan.model.context import BatchContext
 from lgan.modules.base import BaseGAN
 from lgan.modules.options import (
     LatentLaw,

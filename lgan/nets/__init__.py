@@ -4,6 +4,7 @@ Those that a model file holds keep their arguments in `config`, so that it can r
 """
 
 from lgan.nets.blocks import is_image
+from lgan.nets.cells import CellGenerator
 from lgan.nets.conditional import ConditionalCritic, ConditionalGenerator
 from lgan.nets.encoders import ImageEncoder, LabelEncoder, SetEncoder, Standardizer, VectorEncoder
 from lgan.nets.image_critics import ConvCritic, ConvFeatures
@@ -14,6 +15,7 @@ from lgan.nets.trend import LinearTrend
 from lgan.nets.unet import UNetGenerator, noise_size
 
 __all__ = [
+    "CellGenerator",
     "ConditionalCritic",
     "ConditionalGenerator",
     "ConvCritic",

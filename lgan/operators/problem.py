@@ -137,7 +137,7 @@ class InverseProblem(nn.Module):
     def _checked(self, found: Findings | None) -> Findings:
         """Sampling uses the linear part, so another one would give wrong samples with no sign."""
         own = None if self.linear is None else signature(self.linear, self.x_encoding.shape)
-        if found is None:
+        if not found:
             return {"signature": own, "noisy_pairs": False}
         saved = found["signature"]
         if own != saved and not (

@@ -7,6 +7,7 @@ from lgan.recipes.conditional import kernel_score_recipe, wasserstein_recipe, wi
 from lgan.recipes.images import image_recipe
 from lgan.recipes.particles import ParticlePlan
 from lgan.recipes.recipe import Ensemble, Phase, Recipe, Setting
+from lgan.recipes.tables import table_recipe
 
 __all__ = [
     "Ensemble",
@@ -17,6 +18,7 @@ __all__ = [
     "cloud_recipe",
     "image_recipe",
     "kernel_score_recipe",
+    "table_recipe",
     "wasserstein_recipe",
     "with_warping",
 ]

@@ -8,7 +8,7 @@ from lgan.errors import InputError
 from lgan.recipes.particles import ParticlePlan
 
 Options = Mapping[str, Any]
-LatentKind = Literal["fixed", "particles", "mixture", "mixture_density", "own"]
+LatentKind = Literal["fixed", "particles", "mixture", "mixture_density", "cells", "own"]
 # Particles from the data start close to their best places, and mostly overfit if they move fast.
 LATENT_RATES = {"particles": 3e-2, "mixture": 5e-4, "mixture_density": 3e-3}
 # What a trained model has settled, and more training can't change.
@@ -34,7 +34,7 @@ class Phase:
             and keeps the last weights.
         patience: How many checks may pass with no clear gain before the learning rate decays.
         min_delta: A smaller fall of the mean score is no clear gain, however certain.
-        calibrates: Whether it ends by calibrating the spread on held-out rows.
+        calibrates: Whether it ends by calibrating what it trained.
     """
 
     name: str
@@ -110,10 +110,11 @@ class Recipe:
 
     Attributes:
         latent_kind: The "fixed" latent, "particles" drawn from it, a "mixture" of particles fitted
-            to the rows, a "mixture_density" network of y, or the user's "own".
+            to the rows, a "mixture_density" network of y, a table's "cells", or the user's "own".
         offsets: Whether the generator also gets each z's offset from its particle.
         ensemble, surrogate: The mixture density networks of x given y, and of y given x.
-        generator: The default generator: an "mlp", a "film" MLP that y modulates, or a "unet".
+        generator: The default generator: an "mlp", a "film" MLP that y modulates, a "unet", or
+            one that stays inside a table's "cells".
         objective: The name of the generator's loss.
         group_size: The samples, and the rows, in one neighbourhood of the "local" objective.
         muon: Whether Muon trains the generator's matrices, in place of AdamW.
@@ -130,7 +131,7 @@ class Recipe:
     offsets: bool = False
     ensemble: Ensemble | None = None
     surrogate: Ensemble | None = None
-    generator: Literal["mlp", "film", "unet"]
+    generator: Literal["mlp", "film", "unet", "cells"]
     own_generator: str | None
     widths: list[int] | None = None
     activations: str | list[str] = "silu"
@@ -147,6 +148,7 @@ class Recipe:
     batch_size: int
     lr: float
     weight_decay: float = 0.0
+    dropout: float = 0.0
     muon: bool = False
     phases: tuple[Phase, ...]
 

@@ -7,30 +7,63 @@ from torch.utils.data import DataLoader
 
 from lgan import modules
 from lgan.callbacks import ParticleLatent
-from lgan.data import DataModule, FileDataModule, ImageDataModule
+from lgan.data import DataModule, ImageDataModule
 from lgan.data.loaders import is_label, unpack
-from lgan.encoding import ImageEncoding
+from lgan.encoding import ImageEncoding, TableEncoding
+from lgan.encoding.identifiers import IDENTIFIER
 from lgan.errors import InputError
-from lgan.imagefiles.archives import is_array_file
 from lgan.model import Model
 from lgan.model.storage import read_file
-from lgan.modules import BaseGAN, ImageGAN, KernelScoreGAN, SinkhornGAN
+from lgan.modules import BaseGAN, ImageGAN, KernelScoreGAN, SinkhornGAN, TableGAN
 from lgan.modules.options import name_of
 from lgan.runs.trainers import as_list
 
+MOST_CLOUD_COLUMNS, SPIKE_SHARE, MOST_SHOWN_RULES = 3, 0.45, 20
 
-def default_module(data: Any) -> type[BaseGAN]:
+
+def default_module(data: Any, wants_particles: bool = False) -> type[BaseGAN]:
+    """`wants_particles` says that the user has set options that a TableGAN lacks."""
     if not isinstance(data, DataModule | DataLoader):
         raise InputError("Name the module for a DataModule of your own: model=lgan.SinkhornGAN.")
     images, conditional = _kind_of(data)
+    if not wants_particles and _suits_cells(data):
+        return TableGAN
     return KernelScoreGAN if conditional else ImageGAN if images else SinkhornGAN
+
+
+def _suits_cells(data: Any) -> bool:
+    """Any table but a point cloud. As a target, what a smooth density would get wrong shares of."""
+    if not isinstance(data, DataModule):
+        return False
+    data.setup()
+    if not isinstance(encoding := data.x_encoding, TableEncoding):
+        return False
+    numbers = [column.number for column in encoding.columns if column.number]
+    if data.rules not in (True, False) or len(numbers) < len(encoding.columns):
+        return True
+    if data.y_encoding is not None:
+        return any(max(number.atom_shares, default=0) > SPIKE_SHARE for number in numbers)
+    is_plain = all(c.kind == "number" and not c.missing_share for c in encoding.columns)
+    is_smooth = all(n.step != 1 and not n.atoms and n.high.knee == -n.low.knee for n in numbers)
+    has_people = data.train_groups is not None or IDENTIFIER in encoding.left_out.values()
+    is_cloud = len(numbers) <= MOST_CLOUD_COLUMNS and is_plain and is_smooth and not has_people
+    return not is_cloud or bool(data.cell_encoding().rule_texts)
+
+
+def summary(module: BaseGAN, data: DataModule) -> list[str]:
+    """How each column is read, and the rules that the module will keep."""
+    if module.is_built or module.init is not None or not isinstance(module, TableGAN):
+        return data.summary()
+    cells = data.cell_encoding()
+    others = [line for line in data.summary() if not line.startswith("Generated: ")]
+    rules = [f"Rule: {text}" for text in cells.rule_texts]
+    if len(rules) > MOST_SHOWN_RULES:
+        rules[MOST_SHOWN_RULES:] = [f"Rule: {len(rules) - MOST_SHOWN_RULES} more, in model.rules"]
+    return [*(f"Generated: {line}" for line in cells.summary()), *rules, *others]
 
 
 def _kind_of(data: Any) -> tuple[bool, bool]:
     """Whether x is images, and whether it has a condition other than those images' classes."""
-    if isinstance(data, FileDataModule) and not is_array_file(data.path):
-        # A large table is read only once all options are known to be right.
-        return False, data.target is not None
     if isinstance(data, DataModule):
         data.setup()
         conditional = data.y_encoding is not None and not data.classes
@@ -72,6 +105,8 @@ def assemble(
 
     `particles` None leaves that to the module.
     """
+    if getattr(data, "rules", True) not in (True, False) and not isinstance(module, TableGAN):
+        raise InputError(f"Only TableGAN keeps rules, and this model is a {type(module).__name__}.")
     has_no_use = module.conditional is False or module.measure is not None
     if may_drop_labels and isinstance(data, ImageDataModule) and has_no_use:
         data.labels = False

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from lgan.data import DataModule
-from lgan.data.base import Batches
+from lgan.data.batches import Batches
 from lgan.data.image_arrays import ArrayImages
 from lgan.data.lazy import LazyArray
 from lgan.data.raw import RawRows
@@ -18,7 +18,7 @@ from lgan.data.splitting import Encodings
 from lgan.encoding import restore_encoding
 from lgan.encoding.arrays import as_array
 from lgan.encoding.base import row_blocks
-from lgan.encoding.table import is_table
+from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
 from lgan.imagefiles.archives import ArrayFile
 from lgan.tables import write_samples
@@ -46,6 +46,8 @@ class KeptDataModule(DataModule):
             )
         self._notes = torch.load(self.folder / NOTES, weights_only=True)
         self.found_labels = self._notes.get("found_labels", False)
+        self.groups = self._notes.get("groups")
+        self.kinds, self.rules = self._notes.get("kinds"), self._notes.get("rules", True)
 
     def load_rows(self) -> RawRows:
         return _read_rows(self.folder, "train")
@@ -100,6 +102,9 @@ def keep_data(data: DataModule, folder: Path) -> None:
         "y_encoding": data.y_encoding and data.y_encoding.describe(),
         "makes_batches": data.fresh or data.augments or is_own_batch,
         "measured": data.measured,
+        "groups": data.train_groups,
+        "kinds": getattr(data, "kinds", None),
+        "rules": data.rules,
         "found_labels": data.found_labels or data.measured,
         "fingerprint": data.fingerprint(),
         "digest": kept.digest(),

@@ -2,9 +2,12 @@
 
 import logging
 import os
+import re
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -54,6 +57,8 @@ def build_trainer(options: dict[str, Any], *more: Callback | None) -> Trainer:
     for limit in ("max_steps", "max_epochs"):
         if options.get(limit) == 0:
             raise InputError(f"{limit} must be at least 1. Without it, held-out rows decide.")
+    if re.fullmatch(r"\d+\.?\d*", str(options.get("max_time"))):
+        options["max_time"] = timedelta(seconds=float(options["max_time"]))
     options["callbacks"] = callbacks
     try:
         return Trainer(**options)
@@ -68,6 +73,7 @@ def contained_lightning() -> Iterator[None]:
     Its real warnings still show, and the settings that it refuses become an InputError.
     """
     levels = {log: log.level for log in map(logging.getLogger, _NOISY_LOGGERS)}
+    on_interrupt = signal.getsignal(signal.SIGINT)
     with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         for message in _NOISY_WARNINGS:
             warnings.filterwarnings("ignore", message)
@@ -77,6 +83,12 @@ def contained_lightning() -> Iterator[None]:
             yield
         except MisconfigurationException as error:
             raise InputError(str(error)) from error
+        except SystemExit as stop:
+            if not isinstance(stop.__context__, KeyboardInterrupt):
+                raise
+            # Lightning turns Ctrl-C into the status 1, and leaves the process deaf to another.
+            signal.signal(signal.SIGINT, on_interrupt)
+            raise stop.__context__ from None
         finally:
             for log, level in levels.items():
                 log.setLevel(level)

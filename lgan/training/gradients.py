@@ -12,7 +12,7 @@ from torch.nn.utils import clip_grads_with_norm_
 from torch.optim import Optimizer
 
 from lgan.errors import TrainingError
-from lgan.model.sampler import BatchContext
+from lgan.model.context import BatchContext
 from lgan.ranks import Ranks
 
 MOST_SKIPPED = 20

@@ -57,6 +57,8 @@ class Likelihood:
         return held_out_scores(*self._held_out(), to_calibrate=not self.reverse)
 
     def calibrate(self) -> None:
+        if not self.module.source.split.held_out:
+            return
         found = self.module.evaluate(lambda: calibrate(*self._held_out()))
         self.network.calibration.copy_(found[:-1])
         self.network.temperature.copy_(found[-1])

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from lgan.data.base import Batches
+from lgan.data.batches import Batches
 from lgan.errors import InputError
 from lgan.training.schedule import Schedule
 from lgan.training.trainer_options import step_budget

@@ -131,7 +131,7 @@ class Schedule:
         """At the end of a fit, it also does what a later phase would have done."""
         remaining = range(self.index, len(self.phases) if is_last else self.index + 1)
         due = [index for index in remaining if self.phases[index].calibrates]
-        if due and self.scored and self._evaluate:
+        if due and self.scored:
             self.tasks[due[0]].calibrate()
 
     def _begin(self, index: int, step: int) -> None:

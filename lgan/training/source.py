@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from lgan.data import DataModule, Rows
-from lgan.data.base import Batches
+from lgan.data.batches import Batches
+from lgan.data.groups import shuffled_groups
 from lgan.data.loaders import LoaderRows, is_label, unpack
 from lgan.data.measured import Measure, take_measurements
 from lgan.data.seeding import seeded_globals
 from lgan.data.splitting import Split
-from lgan.encoding import ArrayEncoding, Encoding, ImageEncoding
+from lgan.encoding import ArrayEncoding, CellEncoding, Encoding, ImageEncoding
+from lgan.encoding.cells import refuse_other_rows
 from lgan.errors import InputError
 from lgan.latents.embedding import Embedding, principal_embedding
 from lgan.model import Model
@@ -21,7 +23,7 @@ from lgan.randomness import random_stream
 from lgan.ranks import Ranks
 from lgan.recipes.sizes import most_judged, rows_within
 
-MOST_HELD_OUT, FEWEST_HELD_OUT = 2_000, 3
+FEWEST_HELD_OUT = 3
 
 
 class Source:
@@ -40,7 +42,11 @@ class Source:
             held_out, order = data.held_out, torch.arange(rows).roll(data.held_out)
         else:
             self.loader_rows = None
-            order = torch.randperm(rows, generator=random_stream(seed, 0, "validation split"))
+            random = random_stream(seed, 0, "validation split")
+            if data.train_groups is None:
+                order = torch.randperm(rows, generator=random)
+            else:
+                order, held_out = shuffled_groups(data.train_groups, held_out, random)
         self.split = Split(order, held_out if FEWEST_HELD_OUT <= held_out < rows else 0)
 
     def take(self, index: Tensor, like: Tensor) -> Rows:
@@ -106,10 +112,6 @@ def is_identity(encoding: Encoding | None) -> bool:
     )
 
 
-def held_out_rows(rows: int, fraction: float) -> int:
-    return min(int(rows * fraction), MOST_HELD_OUT)
-
-
 def training_data(trainer: Any, seed: int, validates: bool, ignore_labels: bool) -> DataModule:
     """The lgan DataModule behind the fit's loader, or else a sample of that loader's rows."""
     # The networks are sized to the rows, and Lightning has no public way to a loader this early.
@@ -139,6 +141,8 @@ def training_data(trainer: Any, seed: int, validates: bool, ignore_labels: bool)
 def refuse_lost_rows(data: DataModule) -> None:
     """A trained model keeps its bounds, and could never sample new rows that lie past them."""
     encoding = data.x_encoding
+    if isinstance(encoding, CellEncoding):
+        return refuse_other_rows(data.raw_train.x, encoding)
     rows = data.train.x[torch.arange(len(data.train.x))[: rows_within(encoding.shape, 2**20)]]
     lost = ((encoding.constrain(rows) - rows).abs() > 0.1).flatten(1).any(1).float().mean()
     if lost > 0.01:

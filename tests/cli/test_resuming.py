@@ -35,9 +35,9 @@ def test_options_apply_or_are_refused(fit, lgan_command, table):
     fit("trial.csv")
     config = Path("run/config.yaml").read_text()
     for option, cause in {
-        "--model.latent_dim 7": "model.latent_dim",
+        "--model.width 7": "model.width",
         "--seed 1": "seed",
-        "--particles null": "particles",
+        "--particles.count 5": "particles",
         "--trainer.precision 64": "precision",
         "--trainer.max_steps 2": "step 4",
         "--model.lr 0.5": "finished",

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ def test_a_preset_leaves_a_whole_run_and_prints_its_verdict(lgan_command):
     assert f"{results['sinkhorn']:.3g}" in output.out
     assert f"{results['sinkhorn_floor']:.3g}" in output.out
     assert output.out.splitlines()[-1] == f"Picture: {folder / 'samples.png'}"
-    assert output.err == ""
+    assert re.fullmatch("Recipe: .*\n", output.err)
 
 
 @pytest.mark.parametrize("name", [name for name in presets() if not name.startswith("paper_")])

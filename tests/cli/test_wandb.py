@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def test_one_offline_run_across_a_resume(lgan_command, no_pictures, table):
     before = dict(os.environ)
     output = lgan_command("fit trial.csv --run_dir run --trainer.max_steps 4 --model.lr 0.002")
     lgan_command("fit --resume run --trainer.max_steps 8")
-    assert output.err == ""
+    assert re.fullmatch("Recipe: .*\n", output.err)
     files = sorted(Path("run/wandb").glob("offline-run-*/*.wandb"))
     assert len(files) == 2
     logged = [record for file in files for record in records(file)]

@@ -69,11 +69,17 @@ def test_test_rows_never_shape_the_encoding_or_the_fingerprint():
     assert ready(changed).fingerprint() != data.fingerprint()
 
 
-@pytest.mark.parametrize("wrap", [np.array, lambda labels: pd.DataFrame({"label": labels})])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda labels: np.array(labels, str),
+        lambda labels: pd.DataFrame({"label": labels}, dtype="category"),
+    ],
+)
 def test_rare_categories_train_and_a_later_test_sees_the_same_split(wrap):
-    labels = wrap(["common"] * 90 + list("abcdefghij"))
+    labels = wrap([0] * 90 + list(range(1, 11)))
     data = ready(numbers(), labels, test_fraction=0.5)
-    assert set(np.ravel(data.raw_test.y)) == {"common"}
+    assert set(np.ravel(data.raw_test.y)) <= {0, "0"}
     later = ArrayDataModule(numbers(), labels, test_fraction=0.5)
     later.adopt_encodings(data.x_encoding, data.y_encoding)
     assert later.fingerprint() == data.fingerprint()

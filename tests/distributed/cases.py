@@ -12,7 +12,14 @@ from lightning.pytorch import Callback, Trainer
 
 from lgan.callbacks import EpsSchedule, ParticleLatent
 from lgan.data import ArrayDataModule, SimulatorDataModule
-from lgan.modules import ConditionalWGAN, ImageGAN, InverseGAN, KernelScoreGAN, SinkhornGAN
+from lgan.modules import (
+    ConditionalWGAN,
+    ImageGAN,
+    InverseGAN,
+    KernelScoreGAN,
+    SinkhornGAN,
+    TableGAN,
+)
 from lgan.operators import Inpainting
 
 
@@ -38,6 +45,10 @@ class Wasserstein(Brief, ConditionalWGAN):
 
 
 class Images(Brief, ImageGAN):
+    pass
+
+
+class Table(Brief, TableGAN):
     pass
 
 
@@ -67,10 +78,10 @@ def fresh():
     return SimulatorDataModule(simulate, 60, fresh=True)
 
 
-def table():
+def table(target=("size", "kind")):
     x, y = simulate(60, np.random.default_rng(0))
     columns = {"size": x[:, 0], "kind": np.where(x[:, 1] > 0, "a", "b"), "load": y[:, 0]}
-    return ArrayDataModule(pd.DataFrame(columns), target=["size", "kind"])
+    return ArrayDataModule(pd.DataFrame(columns), target=target)
 
 
 @dataclass
@@ -113,6 +124,8 @@ CASES = {
     "conditional particles": Case(Score, pairs, particles={"count": 2}),
     "fresh particles": Case(Score, fresh, particles={"count": 2}),
     "score": Case(Score, table, particles=ALTERNATING),
+    "table": Case(Table, lambda: table(None)),
+    "table target": Case(Table, table),
     "images": Case(Images, pictures, {"latent_dim": 2}, {"count": 2}),
     "classes": Case(Images, lambda: pictures(True), {"latent_dim": 2, "cost": "learned"}),
     "inverse": Case(Inverse, pictures, {"operator": Inpainting(), "noise": 0.1}),
@@ -125,7 +138,7 @@ CASES = {
     ),
     "wgan fresh": Case(Wasserstein, fresh, {"constraint": "architecture", "score_weight": 0.5}),
 }
-EACH_MODULE = ("local", "sinkhorn", "conditional particles", "wgan")
+EACH_MODULE = ("local", "sinkhorn", "conditional particles", "table", "wgan")
 
 
 def trainer_for(callbacks=(), **options):

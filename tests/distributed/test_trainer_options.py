@@ -171,7 +171,7 @@ def test_bf16_is_for_the_networks_alone(name, monkeypatch):
     fit(name, [plain], max_steps=8)
     assert any(rounded)
     assert all(exact)
-    assert exact or name == "conditional particles"
+    assert exact or name in ("conditional particles", "table")
     found, expected = (torch.cat([g for _, g in run.seen]) for run in (mixed, plain))
     assert found.dtype == torch.float32
     assert 0 < (found - expected).norm() < 0.2 * expected.norm()

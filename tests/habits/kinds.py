@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import pandas as pd
 import pytest
 import torch
 from lightning.pytorch import Callback
@@ -22,6 +23,11 @@ def cloud(random):
 def pairs(random):
     x = torch.randn(ROWS, 2, generator=random)
     return x, x[:, :1] + torch.randn(ROWS, 1, generator=random)
+
+
+def frame(random):
+    x = torch.randn(ROWS, 2, generator=random).numpy()
+    return (pd.DataFrame({"size": x[:, 0], "load": x[:, 1], "kind": x[:, 0] > 0}),)
 
 
 def images(random):
@@ -67,7 +73,8 @@ class Kind:
         model, (x, *given) = getattr(module, "model", module), self.rows()
         if model.measure is not None:
             given = [model.measure(x)]
-        return module.sample(3, given[0][:2] if given else None, seed=0)
+        samples = module.sample(3, given[0][:2] if given else None, seed=0)
+        return torch.tensor(samples.to_numpy(float)) if hasattr(x, "columns") else samples
 
 
 SMALL = {"width": 8, "depth": 1}
@@ -79,6 +86,7 @@ KINDS = {
     "mixture_density": Kind(lgan.KernelScoreGAN, pairs, SMALL, True),
     "images": Kind(lgan.ImageGAN, images, {"width": 4, "latent_dim": 2}, True),
     "inverse": Kind(lgan.InverseGAN, images, MASKED),
+    "table": Kind(lgan.TableGAN, frame, SMALL),
     "wgan": Kind(lgan.ConditionalWGAN, pairs, SMALL),
     "inverse_wgan": Kind(lgan.InverseWGAN, images, MASKED),
 }
@@ -89,6 +97,7 @@ def over(*names):
 
 
 every_kind = over(*KINDS)
+with_loaders = over(*(name for name in KINDS if name != "table"))
 one_player = over(*(name for name, kind in KINDS.items() if kind.base.players == 1))
 two_players = over("wgan", "inverse_wgan")
 

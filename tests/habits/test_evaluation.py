@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 import lgan
 from tests.distributed.cases import trainer_for
-from tests.habits.kinds import BATCH, KINDS, ROWS, Generator, every_kind
+from tests.habits.kinds import BATCH, KINDS, ROWS, Generator, every_kind, with_loaders
 
 EPOCHS = {"max_steps": -1, "max_epochs": 3, "limit_train_batches": 2}
 
@@ -28,7 +28,7 @@ def test_early_stopping_ends_a_fit(kind):
     assert kind.fit(callbacks=[stop], **EPOCHS).global_step == 4
 
 
-@every_kind
+@with_loaders
 def test_any_loader_validates_tests_and_predicts(kind):
     module, trainer = kind.fit(), trainer_for()
     (validated,), (tested,) = (

@@ -21,6 +21,7 @@ def test_a_new_module_takes_a_state_dict(kind, tmp_path):
 @every_kind
 @pytest.mark.parametrize("source", ["data", "loader"])
 def test_init_goes_on_from_a_copy_of_the_model(kind, source, tmp_path):
+    source = "data" if kind.base is lgan.TableGAN else source  # It takes no loader.
     model = kind.fit().model
     before = weights(model)
     model.save(tmp_path / "model.pt")

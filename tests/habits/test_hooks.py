@@ -102,7 +102,7 @@ def test_the_recipe_is_printed_in_one_line_and_saved(tmp_path, capsys):
     lgan.fit(KINDS["sinkhorn"].rows()[0], max_steps=1, seed=3).save(tmp_path / "model.pt")
     recipe = lgan.recipes.Recipe.from_dict(lgan.load(tmp_path / "model.pt").origin["recipe"])
     assert (recipe.latent_kind, recipe.objective, recipe.seed) == ("mixture", "local", 3)
-    assert capsys.readouterr().out == f"Recipe: {recipe}\n"
+    assert capsys.readouterr().err == f"Recipe: {recipe}\n"
 
 
 @pytest.mark.parametrize("objective", ["sinkhorn", "local", "energy"])

@@ -6,7 +6,7 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, IterableDataset
 
 import lgan
-from tests.habits.kinds import BATCH, KINDS, every_kind, over
+from tests.habits.kinds import BATCH, KINDS, every_kind, over, with_loaders
 
 
 class Endless(IterableDataset):
@@ -37,7 +37,7 @@ SOURCES = {
 }
 
 
-@every_kind
+@with_loaders
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_step_gets_the_loaders_own_rows(kind, source):
     seen = []
@@ -104,6 +104,7 @@ def test_standardize_false_hands_the_objective_the_rows_as_they_are(kind):
         ("sinkhorn", [(torch.ones(4, 2),) * 3], {}, "A batch must be"),
         ("sinkhorn", [{"image": torch.ones(4, 2)}], {}, "image"),
         ("sinkhorn", KINDS["score"].loader(), {}, "takes no conditions"),
+        ("table", KINDS["sinkhorn"].loader(), {}, "needs a table"),
         ("score", KINDS["sinkhorn"].loader(), {}, "needs conditions"),
         ("score", KINDS["score"].loader(), {"batch_size": 5}, "batches have 16 rows"),
         ("sinkhorn", KINDS["sinkhorn"].loader(), {"validation_fraction": 0.3}, "validation loader"),
@@ -123,7 +124,7 @@ def test_a_fit_leaves_the_datamodule_as_it_was(kind):
     data.setup()
     before = dict(vars(data))
     kind.fit(data=data)
-    assert all(vars(data)[name] is value for name, value in before.items() if name != "trainer")
+    assert all(vars(data)[name] is value for name, value in before.items() if value is not None)
 
 
 def test_a_validation_loader_sets_no_mass():

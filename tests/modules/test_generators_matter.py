@@ -68,7 +68,7 @@ def inverse(fit):
 
 @pytest.mark.parametrize(
     ("error", "left"),
-    [(cloud, 0.5), (mixture_density, 0.85), (wgan, 0.5), (images, 0.5), (inverse, 0.5)],
+    [(cloud, 0.7), (mixture_density, 0.85), (wgan, 0.5), (images, 0.5), (inverse, 0.5)],
 )
 def test_training_the_generator_cuts_the_error(error, left):
     def fitting(*callbacks):

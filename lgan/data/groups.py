@@ -1,0 +1,71 @@
+"""Which rows belong together, as the visits of one patient do. A split keeps each group whole."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lgan.data.raw import RawRows
+from lgan.encoding import find_column
+from lgan.encoding.names import Lookup
+from lgan.errors import InputError
+
+FEWEST_GROUPS = 3
+
+
+def is_name(groups: Any) -> bool:
+    return isinstance(groups, str | int)
+
+
+def find_groups(rows: RawRows, stated: Any, kinds: Mapping[str, str] | None) -> Tensor | None:
+    """Each row's group: as `stated` by a column's name or an array, or by a repeated identifier."""
+    tables = [side for side in rows if hasattr(side, "columns")]
+    if stated is None and not tables:
+        return None
+    import pandas as pd
+
+    from lgan.encoding.identifiers import is_identifier, is_personal
+
+    columns = [table.iloc[:, at] for table in tables for at in range(table.shape[1])]
+    if is_name(stated):
+        name = find_column(stated, [column.name for column in columns])
+        found = [next(column for column in columns if column.name == name)]
+    elif stated is not None:
+        if np.ndim(stated) != 1 or len(stated) != len(rows.x):
+            raise InputError(
+                f"groups must name a column, or have a value for each of the {len(rows.x):,} rows."
+            )
+        found = [pd.Series(np.asarray(stated))]
+    else:
+        lookup, chosen = Lookup(kinds or {}), [*(kinds or {}).values(), None]
+        found = [
+            column
+            for column in columns
+            if (kind := chosen[lookup.position(column.name)]) == "identifier"
+            or (kind in (None, "ignore") and is_identifier(column))
+        ]
+    # Groups of people matter more than those of things, which may cut across them.
+    found = [c for c in found if is_personal(c.name) and c.dropna().duplicated().any()] or found
+    coarsest = None
+    for column in found:
+        codes = pd.factorize(column)[0]
+        codes = np.where(codes < 0, codes.max() + (codes < 0).cumsum(), codes)  # Each on its own.
+        if coarsest is None or codes.max() < coarsest.max():
+            coarsest = codes
+    if coarsest is None or coarsest.max() + 1 == len(coarsest):
+        return None
+    if coarsest.max() + 1 < FEWEST_GROUPS:
+        raise InputError(f"The rows form {coarsest.max() + 1} group(s). At least 3 are needed.")
+    return torch.from_numpy(coarsest)
+
+
+def shuffled_groups(groups: Tensor, held: int, random: torch.Generator) -> tuple[Tensor, int]:
+    """The rows in a random order of their groups, and the whole groups' rows nearest to `held`."""
+    places = torch.randperm(int(groups.max()) + 1, generator=random)[groups]
+    shuffled = torch.randperm(len(groups), generator=random)
+    order = shuffled[places[shuffled].argsort(stable=True)]
+    ends = places[order].diff().nonzero()[:, 0] + 1
+    ends = ends[ends <= len(groups) / 2]
+    return order, int(ends[(ends - held).abs().argmin()]) if held and len(ends) else 0
