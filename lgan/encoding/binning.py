@@ -11,7 +11,7 @@ import numpy as np
 
 from lgan.rules.search import FEWEST_HOLDERS
 
-MOST_INTERVALS, FEWEST_IN_INTERVAL, FEWEST_REPEATS = 400, 8, 5
+MOST_INTERVALS, FEWEST_IN_INTERVAL, FEWEST_REPEATS = 400, 8, 15
 # A column is discrete if values with enough holders cover this share of its rows.
 DISCRETE_SHARE, MOST_DISCRETE_VALUES = 0.97, 1_000
 # No interval bridges a gap that is this many times the spacing of the values around it.

@@ -12,7 +12,7 @@ from lgan.encoding.atoms import find_grid
 from lgan.encoding.binning import Bins, fit_bins, nearest_bin, spikes_among
 from lgan.encoding.cells import CellEncoding, Cells
 from lgan.encoding.column import POOLED, Column
-from lgan.encoding.identifiers import IDENTIFIER, form_of
+from lgan.encoding.identifiers import IDENTIFIER, MADE_UP, form_of
 from lgan.encoding.inference import many_levels
 from lgan.encoding.names import Lookup
 from lgan.encoding.series import as_frame, read_column
@@ -45,7 +45,10 @@ def fit_cells(
     identifiers = []
     for name, reason in dense.left_out.items():
         if reason == IDENTIFIER:
-            identifiers.append([name, [form_of(frame[name]), float(frame[name].isna().mean())]])
+            identifiers.append([name, form_of(frame[name])])
+            if missing := float(frame[name].isna().mean()):  # Where it is missing is modelled.
+                levels = {"levels": [MADE_UP], "level_shares": [1 - missing], "pooled": True}
+                found[name] = Column(name, "category", "object", missing, **levels)  # type: ignore[arg-type]
         elif column := many_levels(frame[name], reason):
             found[name] = column
         else:
@@ -76,7 +79,7 @@ def fit_cells(
         if column.number:
             column.number = _summary(limits, binner.bins(variable))
     order = _drawing_order(search, binner)
-    drawn = [c for c in order if search[c].needs is None or search[c].also_drawn]
+    drawn = [c for c in order if search[c].is_drawn]
     cells: list[Cells] = []
     for at in order:
         cells.append(_cells(at, search, binner, cells if at in drawn else []))
@@ -124,7 +127,7 @@ def _read(series: pd.Series, column: Column, groups: np.ndarray | None) -> tuple
         levels=levels + [POOLED] * pools,
         level_shares=shares[is_kept].tolist() + [rare] * pools,
         declared_levels=declared + [POOLED] * (pools and column.dtype == "category"),
-        pooled=pools,
+        pooled=pools or (column.pooled and bool(levels)),
         note=f"; {len(dropped):,} rare left out" * bool(dropped),
     )
     values, is_flag = np.r_[renumbered, np.nan][codes], list(map(repr, levels)) == ["False", "True"]
@@ -180,7 +183,9 @@ class _Binner:
         precision = np.finfo("f4" if (distinct == distinct.astype("f4")).all() else "f8").eps
         is_rounded = variable.name not in self._continuous and distinct.any()
         grid = find_grid(distinct, float(precision)) if is_rounded else (0.0, 0)
-        return Range(float(bins.low[0]), float(bins.high[-1]), *grid)
+        return Range(
+            float(bins.low[0]), float(bins.high[-1]), *grid, bool(np.isnan(variable.values).any())
+        )
 
 
 def _summary(limits: Range, bins: Bins) -> NumberSpec:

@@ -61,7 +61,7 @@ class CellEncoding(Tabular):
     """The columns that are drawn come first. The others follow from them by the table's rules.
 
     Attributes:
-        identifiers: Each column that gets made-up values, with their form and its missing share.
+        identifiers: Each column that gets made-up values, with their form.
         layout: The names of the modelled columns and the identifiers, in the table's order.
         repeating: Columns whose values recur together, as the details of a person would.
         ends: Where each cell ends, (encoded columns, cells), from 0 to 1.

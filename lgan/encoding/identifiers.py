@@ -10,7 +10,7 @@ from lgan.encoding.names import spelling
 if TYPE_CHECKING:
     import pandas as pd
 
-IDENTIFIER = "it is an identifier"
+IDENTIFIER, MADE_UP = "it is an identifier", "(made up)"
 _PERSON_ALONE = re.compile("patient|person|subj(ect)?|participant|customer|client|user|employee")
 _PERSON = (
     f"{_PERSON_ALONE.pattern}|usubj|respondent|member|student|account|hospital|household|card"

@@ -288,7 +288,10 @@ class Model(nn.Module):
             raise InputError(f"{name} must be a whole number of at least 1, but got {shown}.")
         if self.y_encoding is None:
             if given is not None:
-                raise InputError("This model was fitted without conditions, so it takes no given.")
+                raise InputError(
+                    "This model was fitted without conditions, so it takes no given."
+                    + " One from model=lgan.TableGAN does." * isinstance(self.x_encoding, Tabular)
+                )
             return None
         if given is None:
             raise InputError("This model is conditional: pass the conditions as given.")

@@ -62,7 +62,7 @@ def read_given(given: Any, encoding: CellEncoding) -> Given:
             f"given must name its columns, as {{{encoding.columns[0].name!r}: ...}} or a DataFrame."
         )
     frame, names = as_frame(given), [column.name for column in encoding.columns]
-    others = [*encoding.identifiers, *encoding.left_out]
+    others = [name for name in (*encoding.identifiers, *encoding.left_out) if name not in names]
     frame = frame.rename(columns=lambda name: find_column(name, names + others))
     frame = as_frame(frame)  # Two spellings of one name are an error.
     values: Columns = [None] * len(names)
@@ -136,6 +136,7 @@ def imputed(frame: Any, encoding: CellEncoding, fill: Callable[[Given], Tensor])
     for at, place in places.items():
         values[:, at] = _read(table.iloc[:, place], encoding, at, lenient=True)
         holes[:, at] = torch.tensor(table.iloc[:, place].isna().to_numpy()) & values[:, at].isnan()
+        holes[:, at] &= encoding.columns[at].name not in encoding.identifiers
         if not encoding.columns[at].number:  # A level that the model lacks tells it nothing.
             values[values[:, at] < 0, at] = torch.nan
     solving = (r for r in encoding.rules.rules if r.solvers() and not isinstance(r, Levels))
@@ -185,14 +186,13 @@ class Identifiers:
     def added(self, table: pd.DataFrame) -> pd.DataFrame:
         """`table` is indexed by the samples' numbers."""
         rows, columns = table.index.to_numpy(), dict(table.items())
-        for name, (form, missing) in self._encoding.identifiers.items():
+        for name, form in self._encoding.identifiers.items():
             start = FIRST_SERIAL + stream_seed(self._seed, 0, str(name)) % FIRST_SERIAL
             values = pd.Series(made_up(form, start + rows)).set_axis(table.index)
-            # Multiples of the golden ratio spread evenly, so the share is right in any run of rows.
-            columns[name] = values.mask((start % 1_000 + rows) * 0.6180339887 % 1 < missing)
+            columns[name] = values.mask(table[name].isna()) if name in table else values
         if self._given is not None:
             for name, values in self._given.frame.items():
-                if name not in table:
+                if name not in table or name in self._encoding.identifiers:
                     columns[name] = values.iloc[rows // self._n].set_axis(table.index)
         order = dict.fromkeys([*self._encoding.layout, *columns])
         return pd.DataFrame({name: columns[name] for name in order}, copy=False)

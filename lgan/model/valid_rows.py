@@ -20,6 +20,8 @@ SLICE_ROWS = 4_096  # A layer's outputs for these fit in a CPU's cache.
 HOPELESS_DRAWS, FIRST_TRIES = 20_000, 3
 # A row to impute may break a rule by its own values, so it gets only a few rounds.
 IMPUTING_ROUNDS = 3
+# A few new rows always lie past the model's ranges, or have a pair of values that it never saw.
+USUALLY_BROKEN = 0.05
 
 
 def sampled(
@@ -51,7 +53,7 @@ def filled(model: "TableModel", given: "Given", random: torch.Generator | None) 
         rows, failed = _valid(model, draws, index, random, None, part, IMPUTING_ROUNDS)
         blocks.append(rows)
         broken += len(failed)
-    if broken and model.rules:
+    if model.rules and broken > USUALLY_BROKEN * given.rows:
         warnings.warn(
             "Some rows break a rule of the table once they are filled. Their other values may "
             "break it already, or the rule may call for a missing value there.",

@@ -93,12 +93,11 @@ class BaseGAN(LightningModule):
     ) -> None:
         """Leaves out the user's objects, which no file can hold. All are logged with the recipe."""
         frame = frame or getattr(inspect.currentframe(), "f_back", None)
-        ignore = [ignore] if isinstance(ignore, str) else list(ignore or ())
         assert frame is not None
         # What the outermost `__init__` got. It may not take the rest of `hparams`.
         arguments = collect_init_args(frame, [], classes=(type(self),))[-1]
         self.argument_names = list(arguments)
-        ignore += [*self.parts, "init", *options.objects_among(arguments, self.parts)]
+        ignore = options.unsaved(arguments, self.parts, ignore)
         super().save_hyperparameters(*names, ignore=ignore, frame=frame, logger=False)
 
     # What a kind of module supplies
@@ -297,11 +296,7 @@ class BaseGAN(LightningModule):
     @classmethod
     def from_origin(cls, origin: dict[str, Any], **changes: Any) -> Self:
         """A module made as a saved one was, with no networks yet."""
-        saved = options.own_hyperparameters(origin["hyperparameters"])
-        module = cls(**{k: v for k, v in saved.items() if k in origin["arguments"]} | changes)
-        fixed = {k: v for k, v in saved.items() if k not in changes and k not in module.parts}
-        module.hparams.update(fixed)
-        return module
+        return options.made_again(cls, origin, changes)
 
     @classmethod
     def rebuild(cls, contents: dict[str, Any], **changes: Any) -> Self:

@@ -70,10 +70,19 @@ def checked_parts(arguments: dict[str, Any]) -> dict[str, Any]:
     return parts
 
 
-def objects_among(arguments: Mapping[str, Any], parts: Mapping[str, Any]) -> list[str]:
-    """The arguments that are networks, or that a subclass passed on as parts."""
+def unsaved(arguments: Mapping[str, Any], parts: Mapping[str, Any], ignore: Any) -> list[str]:
+    """The arguments that the user ignores, that are networks, or that are passed on as parts."""
     ids = set(map(id, parts.values()))
-    return [k for k, value in arguments.items() if isinstance(value, nn.Module) or id(value) in ids]
+    objects = [k for k, v in arguments.items() if isinstance(v, nn.Module) or id(v) in ids]
+    return [*([ignore] if isinstance(ignore, str) else ignore or ()), *parts, "init", *objects]
+
+
+def made_again(kind: Any, origin: Mapping[str, Any], changes: dict[str, Any]) -> Any:
+    saved = own_hyperparameters(origin["hyperparameters"])
+    module = kind(**{k: v for k, v in saved.items() if k in origin["arguments"]} | changes)
+    fixed = {k: v for k, v in saved.items() if k not in changes and k not in module.parts}
+    module.hparams.update(fixed)
+    return module
 
 
 def with_latent_dim(module: Any) -> dict[str, Any]:

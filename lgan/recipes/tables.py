@@ -10,7 +10,8 @@ from lgan.recipes.recipe import Options, Phase, Recipe, Setting, make_recipe
 USUAL_CELLS, USUAL_WORK, MOST_WORK = 300_000, 7.5e6, 2.4e7
 MOST_EPOCHS, UNWATCHED_EPOCHS, FEWEST_STEPS = 80, 10, 30
 BATCH_CELLS = 25_000
-LEAST_DECAY, MOST_DECAY, DROPOUT, MANY_EPOCHS = 0.17, 0.4, 0.1, 50
+FEW_ROWS, MOST_RISK = 1_500, 3.0
+LEAST_DECAY, USUAL_DECAY, DROPOUT, MANY_EPOCHS = 0.17, 0.4, 0.1, 50
 
 
 def table_recipe(options: Options, setting: Setting) -> Recipe:
@@ -23,8 +24,8 @@ def table_recipe(options: Options, setting: Setting) -> Recipe:
     # With nothing held out, only a short fit is safe from memorising.
     epochs = min(work / (rows * columns), MOST_EPOCHS if setting.held_out else UNWATCHED_EPOCHS)
     steps = max(FEWEST_STEPS, math.ceil(epochs * rows / batch))
-    # The more often it sees each row, the more it must be kept from learning them by heart.
-    risk = min(1.0, epochs / MANY_EPOCHS) ** 2
+    # The fewer the rows, and the more often it sees them, the sooner it would memorise them.
+    risk = min(1.0, epochs / MANY_EPOCHS) ** 2 * min(max(1.0, FEW_ROWS / rows), MOST_RISK)
     every = max(10, min(100, steps // 25))
     masses = Phase(
         "particles", steps, share=5.0, clip=3.0, check_every=every, patience=5, calibrates=True
@@ -51,7 +52,7 @@ def table_recipe(options: Options, setting: Setting) -> Recipe:
         draws=4,
         batch_size=batch,
         lr=options["lr"],
-        weight_decay=LEAST_DECAY + risk * (MOST_DECAY - LEAST_DECAY),
+        weight_decay=LEAST_DECAY + risk * (USUAL_DECAY - LEAST_DECAY),
         dropout=risk * DROPOUT,
         muon=True,
         phases=(masses, places),

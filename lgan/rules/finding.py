@@ -44,7 +44,7 @@ def find_rules(
         find_numbers.find_orderings(search)
         find_numbers.find_near_copies(search)
         find_dates.find_calendars(search)
-        drawn = (c for c, each in enumerate(variables) if each.is_input and each.needs is None)
+        drawn = (c for c, each in enumerate(variables) if each.is_input and each.is_drawn)
         find_levels.find_exclusions(search, {c: levels_of(search[c])[0] for c in drawn})
     for bar in search.unused_bars:
         raise InputError(f"{bars[bar]!r} removes nothing: no rule was found among those columns.")

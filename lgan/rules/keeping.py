@@ -30,6 +30,7 @@ class Range:
     high: float
     grid: float = 0.0
     decimals: int = 0
+    can_be_missing: bool = True
     bounds: list[float] = field(default_factory=lambda: [-math.inf, math.inf])
 
     def excludes(self, values: Tensor, slack: float = 0.0) -> Tensor:
@@ -77,17 +78,19 @@ class Rules:
 
     def complete(self, values: Columns, known: set[int]) -> tuple[Columns, Tensor]:
         """Every column, from the known and the drawn ones, and which rows are valid."""
-        values, settled = list(values), set(known)
+        values, settled, from_given = list(values), set(known), set(known)
         valid = torch.ones_like(values[self.drawn[0]], dtype=torch.bool)
         for column in filter(set(self.involved).__contains__, self.drawn):
             settled.add(column)
             for rule, target in self._steps(settled):
                 limits, drawn = self.ranges[target], values[target]
                 solved = limits.rounded(rule.solve(values, target))
-                valid = valid & ~limits.excludes(solved, GIVEN_SLACK * bool(known))
+                from_given |= {target} if from_given.intersection(rule.columns) else set()
+                valid = valid & ~limits.excludes(solved, GIVEN_SLACK * (target in from_given))
                 if drawn is not None:  # It goes missing in a pattern of its own.
                     solved = torch.where(solved.isnan() | drawn.isnan(), drawn, solved)
                 values[target] = solved
+                valid = valid if limits.can_be_missing else valid & ~solved.isnan()
         for rule in self.rules:
             if not known.issuperset(rule.columns) and (holds := rule.holds(values)) is not None:
                 valid = valid & holds

@@ -37,6 +37,10 @@ class Variable:
     is_flag: bool = False
 
     @property
+    def is_drawn(self) -> bool:
+        return self.needs is None or self.also_drawn
+
+    @property
     def present(self) -> np.ndarray:
         return self.values[~np.isnan(self.values)]
 

@@ -1,5 +1,6 @@
 """Which module and which latent a run gets, for `lgan.fit` and the command line alike."""
 
+import re
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from lgan.modules.options import name_of
 from lgan.runs.trainers import as_list
 
 MOST_CLOUD_COLUMNS, SPIKE_SHARE, MOST_SHOWN_RULES = 3, 0.45, 20
+COORDINATE = re.compile(r"[xyz]|x?_?\d|lat(itude)?|lon(g|gitude)?|lng")
 
 
 def default_module(data: Any, wants_particles: bool = False) -> type[BaseGAN]:
@@ -46,7 +48,9 @@ def _suits_cells(data: Any) -> bool:
     is_plain = all(c.kind == "number" and not c.missing_share for c in encoding.columns)
     is_smooth = all(n.step != 1 and not n.atoms and n.high.knee == -n.low.knee for n in numbers)
     has_people = data.train_groups is not None or IDENTIFIER in encoding.left_out.values()
-    is_cloud = len(numbers) <= MOST_CLOUD_COLUMNS and is_plain and is_smooth and not has_people
+    are_coordinates = all(COORDINATE.fullmatch(name.lower()) for name in encoding.names)
+    is_cloud = are_coordinates and len(numbers) <= MOST_CLOUD_COLUMNS and is_plain and is_smooth
+    is_cloud = is_cloud and not has_people
     return not is_cloud or bool(data.cell_encoding().rule_texts)
 
 

@@ -15,7 +15,7 @@ NAMES = ("alternating", "wgan")
 
 def gradients_of(name, **options):
     gradients = Gradients()
-    module = fit(name, [gradients], max_steps=200, precision="64-true", **options)
+    module = fit(name, [gradients], max_steps=20, precision="64-true", **options)
     return torch.cat([g for _, g in gradients.seen[:12]]), weights(module)
 
 

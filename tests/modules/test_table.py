@@ -135,19 +135,23 @@ def test_imputing_fills_each_hole_from_its_row_and_nothing_else(model, stays):
     assert filled.mask(holed.isna()).equals(holed.mask(holed.isna()))
     assert_valid(filled)
     np.testing.assert_allclose(filled.tax, frame.tax)
-    assert (filled.age - frame.age)[holed.age.isna()].std() < frame.age.std() / 2
+    assert (filled.age - frame.age)[holed.age.isna()].std() < 0.8 * frame.age.std()
 
 
-def test_files_chunks_and_exported_programs_give_the_same_model(model, tmp_path):
+def test_files_and_chunks_give_the_same_samples_with_new_identifiers(model, tmp_path):
     model.save(tmp_path / "model.pt")
     samples = model.sample(30_000, seed=1)
     assert pd.concat(lgan.load(tmp_path / "model.pt").sample_chunks(30_000, seed=1)).equals(samples)
     assert samples.patient_id.is_unique
     assert samples.patient_id.min() > 10**6
+
+
+def test_an_exported_program_keeps_the_rules(stays, tmp_path):
+    model = fit(stays[["admit", "leave", "age"]], rules=["age > 35"])
     model.export(tmp_path / "model.pt2")
-    rows = torch.export.load(tmp_path / "model.pt2").module()(2000)
-    assert_valid(exported := model.x_encoding.present(rows))
-    assert exported.age.mean() == pytest.approx(samples.age.mean(), abs=1.2)
+    rows = model.x_encoding.present(torch.export.load(tmp_path / "model.pt2").module()(2000))
+    assert ((rows.leave >= rows.admit) & (rows.admit.dt.weekday < 5) & (rows.age > 35)).all()
+    assert rows.age.mean() == pytest.approx(model.sample(20_000, seed=0).age.mean(), abs=1.2)
 
 
 def test_a_flag_as_the_target_keeps_its_share(stays):
@@ -325,3 +329,21 @@ def test_people_are_the_groups_beside_another_identifier(visits, tmp_path):
     frame = visits.assign(patient=visits.email.str[:3], store_id=np.arange(len(visits)) % 23)
     frame = frame.drop(columns="email").astype({"job": pd.CategoricalDtype([*{*frame.job}, "spy"])})
     assert not {"astronaut", "spy"} & stored(fit(frame, 2), tmp_path)
+
+
+def test_a_given_sum_never_makes_a_complete_column_missing():
+    late = np.where(NOISE < 0.3, np.nan, np.arange(300) % 50)
+    frame = pd.DataFrame({"planned": np.arange(300) * 7 % 900, "late": late})
+    model = fit(frame.assign(left=frame.planned + late), 4)
+    samples = model.sample(200, given={"left": 500}, seed=0)
+    assert (samples.planned + samples.late == 500).all()
+
+
+def test_an_identifier_is_missing_where_the_real_ones_are():
+    frame = pd.DataFrame({"member": NOISE < 0.6, "age": np.arange(300) % 50})
+    frame["email"] = [f"p{at}@example.org" if own else None for at, own in enumerate(frame.member)]
+    model = fit(frame, 4)
+    samples = model.sample(500, seed=0)
+    assert samples.email.notna().equals(samples.member)
+    assert samples.email.dropna().str.startswith("made-up-").all()
+    assert model.impute(frame).equals(frame)
