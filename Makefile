@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 	$(BIN)/lgan fit --config spiral
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # It ends within 8 minutes: the benchmark gets the time that the tests leave. DEVICE=cpu runs the
 # same code at tiny sizes, with no GPU.
@@ -43,8 +43,9 @@ setup: $(INSTALLED)
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# Compiling every file of every package would take longer than installing them.
 $(INSTALLED): $(LOCK) pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --requirement $(LOCK)
+	$(BIN)/python -m pip install --quiet --no-compile --requirement $(LOCK)
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	touch $@
 

@@ -64,9 +64,8 @@ def fit_bins(
     if low >= high:  # Too few rows to leave the extremes out: a little around the middle shows.
         middle = len(distinct) // 2
         gap = np.diff(distinct[middle - 1 : middle + 2]).min()
-        return Bins(
-            distinct[middle : middle + 1] - 0.6 * gap, distinct[middle : middle + 1] - 0.1 * gap
-        )
+        step = 10 ** np.floor(np.log10(gap / 5))  # Rounded, or the two ends would give it away.
+        return Bins(*((distinct[middle] - gap * np.array([[0.7], [0.2]])) / step).round() * step)
     size = max(FEWEST_IN_INTERVAL, len(values) / MOST_INTERVALS)
     is_atom = repeats & (counts >= max(FEWEST_REPEATS, size / 2))
     return _bins(values.clip(low, high), holders, distinct[is_atom], size)

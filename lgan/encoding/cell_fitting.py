@@ -1,31 +1,24 @@
 """Fits a table's cells and rules, with nothing in them that fewer than three holders have."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from lgan.encoding.atoms import find_grid
 from lgan.encoding.binning import Bins, fit_bins, nearest_bin, spikes_among
+from lgan.encoding.cell_columns import read_contents
 from lgan.encoding.cells import CellEncoding, Cells
-from lgan.encoding.column import POOLED, Column
-from lgan.encoding.identifiers import IDENTIFIER, MADE_UP, form_of
-from lgan.encoding.inference import many_levels
 from lgan.encoding.names import Lookup
-from lgan.encoding.series import as_frame, read_column
+from lgan.encoding.series import as_frame
 from lgan.encoding.spec import Edge, NumberSpec
 from lgan.encoding.table import TableEncoding
-from lgan.errors import InputError
 from lgan.rules.find_levels import repeating_columns
 from lgan.rules.finding import find_rules
 from lgan.rules.keeping import Range, Rules
-from lgan.rules.search import FEWEST_HOLDERS, Search, Variable
+from lgan.rules.search import Search, Variable
 
-# Rare levels are one made-up level if they hold this share of the rows, and else are dropped.
-POOLED_SHARE = 0.02
 # Columns with fewer cells are drawn first. The others keep the table's order.
 FEW_CELLS = 30
 COPY_SHARE, MOST_COPIES, MOST_COMPARED, PROBED_ROWS = 0.01, 2, 200, 5_000
@@ -40,44 +33,20 @@ def fit_cells(
     stated_rules: Sequence[str] | bool,
 ) -> CellEncoding:
     """From the training rows, whose columns `dense` has read. `groups` numbers each row's."""
-    frame, left_out = as_frame(values), dict(dense.left_out)
-    found = {column.name: column for column in dense.columns}
-    identifiers = []
-    for name, reason in dense.left_out.items():
-        if reason == IDENTIFIER:
-            identifiers.append([name, form_of(frame[name])])
-            if missing := float(frame[name].isna().mean()):  # Where it is missing is modelled.
-                levels = {"levels": [MADE_UP], "level_shares": [1 - missing], "pooled": True}
-                found[name] = Column(name, "category", "object", missing, **levels)  # type: ignore[arg-type]
-        elif column := many_levels(frame[name], reason):
-            found[name] = column
-        else:
-            continue
-        del left_out[name]
-    if len(frame) < FEWEST_HOLDERS:
-        raise InputError(f"A table's model needs {FEWEST_HOLDERS} rows, but got {len(frame)}.")
-    _share_clocks(found)
-    columns, variables = [], []
-    for name in filter(found.__contains__, frame.columns):
-        column, variable = _read(frame[name], found[name], groups)
-        if column.number or column.levels or column.missing_share:
-            columns.append(column), variables.append(variable)  # type: ignore[func-returns-value]
-        else:
-            left_out[name] = f"none of its values is in {FEWEST_HOLDERS} rows or groups"
-    if not columns:
-        raise InputError(f"No value is in {FEWEST_HOLDERS} rows or groups. Give more of them.")
+    frame = as_frame(values)
+    columns, variables, identifiers, left_out = read_contents(frame, dense, groups)
     lookup = Lookup(name for name, kind in (kinds or {}).items() if kind == "real")
     binner = _Binner(groups, {str(name) for name in frame.columns if lookup.position(name) >= 0})
     holders = np.arange(len(frame)) if groups is None else groups
     search = find_rules(variables, holders, stated_rules, binner.levels)
     ranges = [binner.range(variable) for variable in search.variables]
     bounded, dense_units = Lookup(bounds or {}), {c.name: c.seconds_per_unit for c in dense.columns}
-    for column, limits, variable in zip(columns, ranges, variables, strict=False):
+    for column, limits in zip(columns, ranges, strict=False):
         if column.number and bounded.position(column.name) >= 0:
             scale = dense_units[column.name] / column.seconds_per_unit
             limits.bounds = [scale * column.number.low.bound, scale * column.number.high.bound]
         if column.number:
-            column.number = _summary(limits, binner.bins(variable))
+            column.number = _summary(limits)
     order = _drawing_order(search, binner)
     drawn = [c for c in order if search[c].is_drawn]
     cells: list[Cells] = []
@@ -88,50 +57,6 @@ def fit_cells(
     uncounted = CellEncoding(columns, left_out, cells, *parts)
     _count(uncounted, search)
     return CellEncoding(columns, left_out, cells, *parts)
-
-
-def _share_clocks(columns: dict[Any, Column]) -> None:
-    """Count all times in one unit, so that they compare, and by their own zones' wall clocks."""
-    times = {name: each for name, each in columns.items() if each.kind in ("date", "duration")}
-    zoned = {name for name, each in times.items() if "," in each.dtype}
-    unit = 1 if zoned else min((each.seconds_per_unit for each in times.values()), default=1)
-    for name, each in times.items():
-        columns[name] = replace(each, seconds_per_unit=unit, wall_clock=name in zoned)
-
-
-def _read(series: pd.Series, column: Column, groups: np.ndarray | None) -> tuple[Column, Variable]:
-    """The column without its rare levels, and its values, where such a level is -1."""
-    values = read_column(series, column).astype(float)
-    if column.number:
-        unit = column.seconds_per_unit
-        return replace(column), Variable(str(column.name), column.kind, values, unit)
-    size, codes = len(column.levels), values.astype(int)
-    held = codes if groups is None else np.unique(groups * (size + 1) + codes) % (size + 1)
-    is_kept = np.bincount(held, minlength=size + 1)[:size] >= FEWEST_HOLDERS
-    levels = [level for level, kept in zip(column.levels, is_kept, strict=True) if kept]
-    shares = np.array(column.level_shares)
-    rare = float(shares[~is_kept].sum())
-    is_text = all(isinstance(level, str) for level in column.levels)
-    pools = rare >= POOLED_SHARE and is_text and (~is_kept).sum() > 1 and not column.ordered
-    pools = bool(pools) and POOLED not in levels
-    renumbered = np.where(is_kept, is_kept.cumsum() - 1, len(levels) if pools else -1)
-    renumbered = renumbered if levels or pools else np.full(size, np.nan)
-    dropped = set(column.levels) - set(levels)
-    declared = [
-        level
-        for level in column.declared_levels
-        if level in levels or (column.ordered and level not in dropped)
-    ]
-    column = replace(
-        column,
-        levels=levels + [POOLED] * pools,
-        level_shares=shares[is_kept].tolist() + [rare] * pools,
-        declared_levels=declared + [POOLED] * (pools and column.dtype == "category"),
-        pooled=pools or (column.pooled and bool(levels)),
-        note=f"; {len(dropped):,} rare left out" * bool(dropped),
-    )
-    values, is_flag = np.r_[renumbered, np.nan][codes], list(map(repr, levels)) == ["False", "True"]
-    return column, Variable(str(column.name), "category", values, is_flag=is_flag)
 
 
 class _Binner:
@@ -188,7 +113,7 @@ class _Binner:
         )
 
 
-def _summary(limits: Range, bins: Bins) -> NumberSpec:
+def _summary(limits: Range) -> NumberSpec:
     """What messages and figures need to know of a number, in place of its real extremes."""
     low, high = limits.rounded(
         torch.tensor([limits.low, limits.high], dtype=torch.float64)

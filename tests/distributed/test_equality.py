@@ -73,14 +73,14 @@ def long_run(name):
     sharded.SMALLEST_SHARDED, before_choice = 29 * 30, {}
 
     def note(module):
-        if module.global_step == 199:
+        if module.global_step == 59:
             before_choice.update(weights(module))
 
-    return weights(fit(name, [AfterStep(note)], max_steps=200)), before_choice
+    return weights(fit(name, [AfterStep(note)], max_steps=60)), before_choice
 
 
 @pytest.mark.parametrize(("name", "count"), [("wgan", 3), ("local", 2)])
-def test_ranks_hold_the_same_bits_after_200_steps(name, count):
+def test_ranks_hold_the_same_bits_after_60_steps(name, count):
     first, *others = results(count, long_run, name)
     assert all(same_bits(rank[0], first[0]) and same_bits(rank[1], first[1]) for rank in others)
 

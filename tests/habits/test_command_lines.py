@@ -1,7 +1,6 @@
 """A stock LightningCLI drives every module, and both command lines take parts by class_path."""
 
 import json
-import os
 import sys
 
 import numpy as np
@@ -34,7 +33,6 @@ class Loaders(LightningDataModule):
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["main.py"])
-    monkeypatch.setattr(os, "environ", dict(os.environ))  # seed_everything writes there.
 
 
 def stock(name, words, command="fit"):

@@ -1,6 +1,5 @@
 """Overriding a hook changes that hook, and nothing else."""
 
-import os
 from collections import Counter
 from dataclasses import replace
 
@@ -76,9 +75,7 @@ def test_an_overridden_step_of_two_players_is_kept():
 
 
 @every_kind
-def test_seed_everything_seeds_a_module_that_has_no_seed(kind, monkeypatch):
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-
+def test_seed_everything_seeds_a_module_that_has_no_seed(kind):
     def samples(global_seed, **changes):
         seed_everything(global_seed, verbose=False)
         return kind.samples(kind.fit(kind.module(**changes), max_steps=1))
