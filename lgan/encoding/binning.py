@@ -4,7 +4,6 @@ No cell rests on fewer than three holders, who are rows or groups of rows, and a
 lie between real values. So the cells give away nobody's own number.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -98,7 +97,7 @@ def _third(values: np.ndarray, holders: np.ndarray) -> float:
 
 
 def _bins(values: np.ndarray, holders: np.ndarray, atoms: np.ndarray, size: float) -> Bins:
-    distinct, starts, counts = np.unique(values, return_index=True, return_counts=True)
+    distinct, counts = np.unique(values, return_counts=True)
     is_atom, gaps = np.isin(distinct, atoms), np.diff(distinct)
     light = np.where(is_atom, 0, counts).cumsum()
     # Tails get ever smaller intervals, or their mass would be spread evenly out to the end.
@@ -107,20 +106,27 @@ def _bins(values: np.ndarray, holders: np.ndarray, atoms: np.ndarray, size: floa
     padded = np.pad(distinct, AROUND, "edge")
     spans = distinct[:-1] - padded[: len(gaps)] + padded[2 * AROUND + 1 :] - distinct[1:]
     is_cut |= is_atom[1:] | is_atom[:-1] | (gaps > GAP * spans / (2 * AROUND))
-    cuts = [0, *(is_cut.nonzero()[0] + 1), len(distinct)]
-    rows = np.r_[starts, len(values)]
-    ends = []
-    for first, end in pairwise(cuts):
-        if len(np.unique(holders[rows[first] : rows[end]])) < FEWEST_HOLDERS:
-            continue  # Its rows fall to the nearest cell.
-        if is_atom[first]:
-            ends.append((distinct[first], distinct[first]))
-            continue
-        around = gaps[max(0, first - 1) : end]
-        spacing = 2 * np.median(around)
-        # The column's own ends move inwards, so that no sample passes the real range.
-        before = min(gaps[first - 1], spacing) if first else -min(gaps[0], spacing) / 2
-        after = min(gaps[end - 1], spacing) if end < len(distinct) else -min(gaps[-1], spacing) / 2
-        ends.append((distinct[first] - before / 2, distinct[end - 1] + after / 2))
-    low, high = np.array(ends or [(distinct[0] + gaps[0] / 4, distinct[-1] - gaps[-1] / 4)]).T
+    first = np.r_[0, is_cut.nonzero()[0] + 1]
+    last = np.r_[first[1:], len(distinct)] - 1
+    interval = np.r_[0, is_cut.cumsum()]
+    held = np.unique(np.repeat(interval, counts) * (holders.max() + 1) + holders)
+    # The rows of any other interval fall to the nearest cell.
+    is_kept = np.bincount(held // (holders.max() + 1)) >= FEWEST_HOLDERS
+    if not is_kept.any():
+        return Bins(distinct[:1] + gaps[0] / 4, distinct[-1:] - gaps[-1] / 4)
+    spacing = 2 * _median_gaps(gaps, interval) * ~is_atom[first]
+    before, after = (np.minimum(np.pad(gaps, 1, "edge")[at], spacing) for at in (first, last + 1))
+    # The column's own ends move inwards, so that no sample passes the real range.
+    before[0] /= -2
+    after[-1] /= -2
+    low, high = (distinct[first] - before / 2)[is_kept], (distinct[last] + after / 2)[is_kept]
     return Bins(low, np.maximum(low, high))
+
+
+def _median_gaps(gaps: np.ndarray, interval: np.ndarray) -> np.ndarray:
+    """For each interval, the median of the gaps inside it and at its ends."""
+    is_between = interval[:-1] != interval[1:]
+    owners, gaps = np.r_[interval[:-1], interval[1:][is_between]], np.r_[gaps, gaps[is_between]]
+    ordered, sizes = gaps[np.lexsort((gaps, owners))], np.bincount(owners)
+    starts = sizes.cumsum() - sizes
+    return (ordered[starts + (sizes - 1) // 2] + ordered[starts + sizes // 2]) / 2

@@ -51,7 +51,7 @@ def start_particles(latent: CellParticles, encoding: CellEncoding, x: Tensor) ->
         nearest = torch.searchsorted(encoding.borders[column], middles[source].nan_to_num())
         latent.copied[at] = encoding.by_value[column, nearest]
     x = x[:PROBED_ROWS]
-    cells = latent.cells_of(x)
+    cells, probed = latent.cells_of(x), x[:, :PROBED_COLUMNS].double()
     for at, each in enumerate(encoding.cells):
         counts = wanted_counts(encoding, at, torch.tensor(each.counts))
         is_level = each.column < len(encoding.columns) and not encoding.columns[each.column].number
@@ -60,7 +60,7 @@ def start_particles(latent: CellParticles, encoding: CellEncoding, x: Tensor) ->
             values, own = middles[at, : len(each.low)], counts[: len(each.low)]
             scale = _value_scale(values, own, each.ordered)
             features = latent.features[at, : len(each.low)].copy_(_features(values, own, scale))
-            others = torch.cat([x[:, :at], x[:, at + 1 :]], 1)[:, :PROBED_COLUMNS]
+            others = probed[:, torch.arange(probed.shape[1]) != at]
             features[:, 2:] *= _amplitudes(latent.features[at, cells[at]], others)
         if at < latent.drawn:
             bias = latent.net.choice_bias(at).fill_(IMPOSSIBLE)
@@ -122,8 +122,8 @@ def _amplitudes(features: Tensor, others: Tensor) -> Tensor:
     if others.shape[1] and len(features) > 4 * features.shape[1]:
         design = torch.cat([torch.ones_like(features[:, :1]), features], 1).double()
         basis = torch.linalg.qr(design).Q * design.any(0)
-        explained = basis.T @ others.double()
-        noise = (others - basis @ explained).var(0) + 1e-9
+        explained = basis.T @ others
+        noise = (others.square().sum(0) - explained.square().sum(0)).relu() / len(others) + 1e-9
         signals = (explained[3:].square() / noise).unflatten(0, (-1, 2)).mean(1).amax(1)
         least = LEAST_SIGNAL + math.log(others.shape[1])
         amplitudes = (1 - least / signals).relu().sqrt() * torch.tensor(FREQUENCIES).rsqrt()

@@ -7,6 +7,7 @@ don't have it. Bumps that chance can't explain, such as those at round numbers, 
 import numpy as np
 
 BANDWIDTHS = (1.5, 3.0, 6.0, 12.0)  # In cells.
+REACH = 6  # In bandwidths.
 JUDGED_BANDWIDTH, FEWEST_CELLS, OUTLIER = 12.0, 16, 12.0
 
 
@@ -26,15 +27,21 @@ def smoothed_counts(counts: np.ndarray, widths: np.ndarray) -> np.ndarray:
     return shrunk * counts.sum() / shrunk.sum()
 
 
-def _weights(size: int, bandwidth: float) -> np.ndarray:
-    return np.exp(-(((np.arange(size)[:, None] - np.arange(size)) / bandwidth) ** 2) / 2)
+def _kernel(bandwidth: float) -> np.ndarray:
+    reach = round(REACH * bandwidth)
+    return np.exp(-((np.arange(-reach, reach + 1) / bandwidth) ** 2) / 2)
+
+
+def _sums(values: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    return np.convolve(values, kernel)[len(kernel) // 2 :][: len(values)]
 
 
 def _around(values: np.ndarray, bandwidth: float) -> np.ndarray:
-    weights = _weights(len(values), bandwidth)
-    return weights @ values / weights.sum(1)
+    kernel = _kernel(bandwidth)
+    return _sums(values, kernel) / _sums(np.ones_like(values), kernel)
 
 
 def _from_neighbours(counts: np.ndarray, widths: np.ndarray, bandwidth: float) -> np.ndarray:
-    weights = _weights(len(counts), bandwidth) - np.eye(len(counts))
-    return widths * (weights @ counts) / (weights @ widths)
+    kernel = _kernel(bandwidth)
+    kernel[len(kernel) // 2] = 0
+    return widths * _sums(counts, kernel) / _sums(widths, kernel)

@@ -1,6 +1,7 @@
 """Joins and summarises blocks of samples as they come, so that nothing is held twice."""
 
 from collections.abc import Iterable, Iterator
+from numbers import Integral, Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,9 @@ from torch import Tensor, nn
 
 from lgan.encoding import Encoding, ShapedEncoding
 from lgan.errors import InputError
+
+# Samples (conditions, draws, ...), each with the conditions that it covers.
+Blocks = Iterable[tuple[slice, Tensor]]
 
 MOST_VALUES_PER_CONDITION = 2**26
 # A layer's outputs for one slice fit in a CPU's cache.
@@ -20,6 +24,12 @@ class Prediction(NamedTuple):
 
     mean: Any
     quantiles: Any
+
+
+def check_count(n: Any, name: str) -> None:
+    if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
+        shown = repr(n) if isinstance(n, Number | str | None) else f"a {type(n).__name__}"
+        raise InputError(f"{name} must be a whole number of at least 1, but got {shown}.")
 
 
 def slice_size(network: nn.Module, count: int) -> int:
@@ -45,7 +55,7 @@ def gather(blocks: Iterable[Any], rows: int) -> Any:
     return whole
 
 
-def whole_rows(blocks: Iterable[tuple[slice, Tensor]], draws: int) -> Iterator[Tensor]:
+def whole_rows(blocks: Blocks, draws: int) -> Iterator[Tensor]:
     """Blocks (conditions, draws, ...), with the runs of one condition's draws put together."""
     runs: list[Tensor] = []
     for _, block in blocks:
@@ -77,11 +87,13 @@ def mean_and_quantiles(draws: Tensor, levels: np.ndarray) -> Tensor:
 
 
 def predicted_arrays(
-    blocks: Iterable[Tensor], rows: int, encoding: Encoding, levels: np.ndarray
+    blocks: Blocks, rows: int, encoding: Encoding, quantiles: Any, draws: int
 ) -> Prediction:
     """Floats, as the kind of array that the encoding was fitted on."""
     assert isinstance(encoding, ShapedEncoding)
-    whole = gather((mean_and_quantiles(block, levels).to(block.dtype) for block in blocks), rows)
+    levels = checked_levels(quantiles, draws, len(encoding.names))
+    summaries = (mean_and_quantiles(b, levels).to(b.dtype) for b in whole_rows(blocks, draws))
+    whole = gather(summaries, rows)
     whole = whole.reshape(rows, 1 + len(levels), *encoding.row_shape).transpose(0, 1)
     whole = whole if encoding.is_tensor else whole.numpy()
     return Prediction(whole[0], whole[1:])

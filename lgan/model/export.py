@@ -13,9 +13,9 @@ from lgan.atomic import replacing
 from lgan.encoding import Encoding, ImageEncoding, ShapedEncoding, Tabular
 from lgan.encoding.column import Column
 from lgan.errors import InputError
+from lgan.model.cells import CellModel
 from lgan.model.columns import decoded_columns
 from lgan.model.sampler import Model
-from lgan.model.table import TableModel
 from lgan.operators import InverseProblem
 from lgan.operators.callables import LinearCallable
 
@@ -70,7 +70,7 @@ class _Program(nn.Module):
         model, encoding = self.model, self.model.x_encoding
         # Tracing rules out a size of 1 inside the networks, so a spare sample is drawn.
         count = n + 1
-        if isinstance(model, TableModel):
+        if isinstance(model, CellModel):
             return self._table(model, n, given)
         if given is None:
             encoded = model(model.latent.draw(count, 1))[:, 0]
@@ -82,7 +82,7 @@ class _Program(nn.Module):
         # Tracing assumes nothing about a size that depends on a tensor's values, as this one does.
         return samples.index_select(int(given is not None), torch.arange(count).nonzero()[:, 0])
 
-    def _table(self, model: TableModel, n: int, given: Tensor | None) -> Tensor:
+    def _table(self, model: CellModel, n: int, given: Tensor | None) -> Tensor:
         """A program can't draw again, so it draws spare rows, and puts the valid ones first."""
         count = SPARE_FACTOR * n + SPARE_ROWS if model.rules else n + 1
         draws = model.latent.draw(1 if given is None else given.shape[0], count)

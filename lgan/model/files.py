@@ -12,6 +12,7 @@ from torch import nn
 from lgan.encoding import CellEncoding, Encoding, restore_encoding
 from lgan.errors import InputError, LganError
 from lgan.latents import Latent, NetworkLatent
+from lgan.model.cells import CellModel
 from lgan.model.parts import restore_part
 from lgan.model.sampler import Model
 from lgan.model.storage import read_file
@@ -177,9 +178,8 @@ def _from_parts(
     is_table = isinstance(x, CellEncoding)
     shapes = latent.output_dim, x.shape, None if is_table else feature_shape(encoder, y)
     generator = as_network(saved_part("generator", contents, parts), *shapes)
-    return (TableModel if is_table else Model)(
-        latent, generator, x, y, encoder, step, origin, measure
-    )
+    kind = (CellModel if y else TableModel) if is_table else Model
+    return kind(latent, generator, x, y, encoder, step, origin, measure)
 
 
 @torch.no_grad()

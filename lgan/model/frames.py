@@ -1,6 +1,6 @@
 """Samples and predictions as DataFrames, beside the conditions that the user passed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,20 +13,20 @@ from lgan.encoding import Encoding, Tabular
 from lgan.encoding.arrays import as_array
 from lgan.encoding.column import Column
 from lgan.encoding.series import present_column
-from lgan.model.blocks import gather, mean_and_quantiles
+from lgan.model.blocks import Blocks, checked_levels, gather, mean_and_quantiles, whole_rows
 from lgan.model.columns import level_count, level_shares
 
 # Repeating a wider condition, such as an image, on every sample would dwarf the samples.
 MOST_CARRIED_VALUES = 100
 
 
-def gather_table(blocks: Iterable[Tensor], rows: int, columns: list[Column]) -> pd.DataFrame:
-    """Decoded blocks (rows, columns) as one table. Only one column at a time exists twice."""
+def gather_table(blocks: Blocks, rows: int, columns: list[Column]) -> pd.DataFrame:
+    """Decoded blocks as one table. Only one column at a time exists twice."""
     buffers, start = [np.empty(rows) for _ in columns], 0
-    for block in blocks:
-        for at, values in enumerate(block.numpy().T):
+    for _, block in blocks:
+        for at, values in enumerate(block.flatten(0, 1).numpy().T):
             buffers[at][start : start + len(values)] = values
-        start += len(block)
+        start += len(values)
     return pd.DataFrame({c.name: present_column(buffers.pop(0), c) for c in columns}, copy=False)
 
 
@@ -67,20 +67,22 @@ def with_given(given: pd.DataFrame, table: pd.DataFrame, keep_index: bool = Fals
 
 
 def numbered(
-    tables: Iterable[tuple[slice, pd.DataFrame]], given: pd.DataFrame | None
+    blocks: Blocks, encoding: Tabular, given: pd.DataFrame | None
 ) -> Iterator[pd.DataFrame]:
-    """Each table behind its rows of the conditions, and indexed by its place in the whole."""
+    """Each block behind its rows of the conditions, and indexed by its place in the whole."""
     start = 0
-    for rows, table in tables:
+    for rows, block in blocks:
+        table = encoding.present(block)
         table.index = pd.RangeIndex(start, start + len(table))
         start += len(table)
         yield table if given is None else with_given(given.iloc[rows], table)
 
 
 def predicted_table(
-    blocks: Iterable[Tensor], rows: int, columns: list[Column], levels: np.ndarray
+    blocks: Blocks, given: pd.DataFrame, columns: list[Column], quantiles: Any, draws: int
 ) -> pd.DataFrame:
-    """Summaries of decoded blocks (conditions, draws, columns), one row for each condition."""
+    """Summaries of decoded blocks (conditions, draws, columns), behind their conditions."""
+    levels, rows = checked_levels(quantiles, draws, len(columns)), len(given)
 
     def summarise(draws: Tensor, column: Column) -> Tensor:
         if column.kind == "category":
@@ -88,7 +90,10 @@ def predicted_table(
         missing = draws.isnan().double().mean(1, keepdim=True)
         return torch.cat([mean_and_quantiles(draws, levels), missing], 1)
 
-    summaries = (torch.cat(list(map(summarise, block.unbind(2), columns)), 1) for block in blocks)
+    summaries = (
+        torch.cat(list(map(summarise, block.unbind(2), columns)), 1)
+        for block in whole_rows(blocks, draws)
+    )
     widths = [level_count(c) if c.kind == "category" else len(levels) + 2 for c in columns]
     named: dict[str, Any] = {}
     for column, summary in zip(columns, gather(summaries, rows).split(widths, 1), strict=True):
@@ -97,7 +102,7 @@ def predicted_table(
             while name in named:  # A level can be called "missing" too.
                 name += "_"
             named[name] = values
-    return pd.DataFrame(named, copy=False)
+    return with_given(given, pd.DataFrame(named, copy=False), keep_index=True)
 
 
 def _summary_columns(

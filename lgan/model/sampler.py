@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from numbers import Integral, Number
 from os import PathLike
 from typing import Any
 
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from lgan.encoding import Encoding, Tabular
 from lgan.errors import ExtrapolationWarning, InputError
 from lgan.latents import ConditionalParticles, Draws, Latent
-from lgan.model.blocks import checked_levels, gather, predicted_arrays, slice_size, whole_rows
+from lgan.model.blocks import check_count, gather, predicted_arrays, slice_size
 from lgan.model.context import BatchContext
 from lgan.model.parts import describe_part
 from lgan.model.storage import FORMAT, write_file
@@ -156,13 +155,13 @@ class Model(nn.Module):
         """
         y = self._encoded_given(n, given)
         rows = n * (1 if y is None else len(y))
-        blocks = (block.flatten(0, 1) for _, block in self._decoded(n, y, seed, independent))
+        blocks = self.decoded_blocks(n, y, seed, independent)
         if isinstance(self.x_encoding, Tabular):
             from lgan.model import frames
 
             table = frames.gather_table(blocks, rows, self.x_encoding.columns)
             return table if y is None else frames.with_given(self._given_table(given), table)
-        samples = gather(map(self.x_encoding.present, blocks), rows)
+        samples = gather((self.x_encoding.present(b.flatten(0, 1)) for _, b in blocks), rows)
         return samples if y is None else samples.reshape(len(y), n, *samples.shape[1:])
 
     def sample_chunks(
@@ -174,12 +173,12 @@ class Model(nn.Module):
         draws of several conditions, or a run of the draws of one.
         """
         y, present = self._encoded_given(n, given), self.x_encoding.present
-        blocks = self._decoded(n, y, seed, independent)
+        blocks = self.decoded_blocks(n, y, seed, independent)
         if isinstance(self.x_encoding, Tabular):
             from lgan.model import frames
 
-            tables = ((rows, present(block)) for rows, block in blocks)
-            return frames.numbered(tables, None if y is None else self._given_table(given))
+            conditions = None if y is None else self._given_table(given)
+            return frames.numbered(blocks, self.x_encoding, conditions)
         return (present(block[:, 0] if y is None else block) for _, block in blocks)
 
     def predict(
@@ -200,22 +199,22 @@ class Model(nn.Module):
             raise InputError("predict needs a conditional model. This one can only sample.")
         y, encoding = self._encoded_given(draws, given, "draws"), self.x_encoding
         assert y is not None
-        levels = checked_levels(quantiles, draws, len(encoding.names))
-        blocks = whole_rows(self._decoded(draws, y, seed), draws)
+        blocks = self.decoded_blocks(draws, y, seed)
         if isinstance(encoding, Tabular):
             from lgan.model import frames
 
-            table = frames.predicted_table(blocks, len(y), encoding.columns, levels)
-            return frames.with_given(self._given_table(given), table, keep_index=True)
-        return predicted_arrays(blocks, len(y), encoding, levels)
+            table = self._given_table(given)
+            return frames.predicted_table(blocks, table, encoding.columns, quantiles, draws)
+        return predicted_arrays(blocks, len(y), encoding, quantiles, draws)
 
     def impute(self, frame: Any, seed: int | None = None) -> Any:
         """Fill the holes of a table: see `TableModel.impute`."""
         raise InputError("impute needs a model of a table's columns: fit with model=lgan.TableGAN.")
 
-    def _decoded(
+    def decoded_blocks(
         self, n: int, y: Tensor | None, seed: int | None, independent: bool = True
     ) -> Iterator[tuple[slice, Tensor]]:
+        """Those of `encoded_blocks`, in the user's units and on the CPU."""
         blocks = self.encoded_blocks(n, y, seed, independent)
         return ((rows, self.decode(block)) for rows, block in blocks)
 
@@ -223,9 +222,11 @@ class Model(nn.Module):
         self, n: int, y: Tensor | None, seed: int | None, independent: bool = True
     ) -> Iterator[tuple[slice, Tensor]]:
         """Blocks (rows, draws, ...) of encoded samples, each with the conditions that it covers."""
-        random = None if seed is None else random_stream(seed, 0, "sample")
-        for rows, draws in self._draws(n, y, random, independent):
+        for rows, draws in self._draws(n, y, self._stream(seed), independent):
             yield rows, self._block(draws, None if y is None else y[rows].to(draws.normals))
+
+    def _stream(self, seed: int | None) -> torch.Generator | None:
+        return None if seed is None else random_stream(seed, 0, "sample")
 
     def _draws(
         self, n: int, y: Tensor | None, random: torch.Generator | None, independent: bool
@@ -283,9 +284,7 @@ class Model(nn.Module):
 
     def _encoded_given(self, n: int, given: Any, name: str = "n") -> Tensor | None:
         """Check a request for `n` samples of each condition."""
-        if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
-            shown = repr(n) if isinstance(n, Number | str | None) else f"a {type(n).__name__}"
-            raise InputError(f"{name} must be a whole number of at least 1, but got {shown}.")
+        check_count(n, name)
         if self.y_encoding is None:
             if given is not None:
                 raise InputError(

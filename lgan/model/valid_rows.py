@@ -12,7 +12,7 @@ from lgan.latents.cells import Known
 from lgan.nets.rows import in_eval_mode
 
 if TYPE_CHECKING:
-    from lgan.model.table import TableModel
+    from lgan.model.cells import CellModel
     from lgan.model.table_conditions import Given
 
 SLICE_ROWS = 4_096  # A layer's outputs for these fit in a CPU's cache.
@@ -25,7 +25,7 @@ USUALLY_BROKEN = 0.05
 
 
 def sampled(
-    model: "TableModel",
+    model: "CellModel",
     draws: Draws,
     random: torch.Generator | None,
     y: Tensor | None = None,
@@ -44,7 +44,7 @@ def sampled(
     return rows.unflatten(0, (conditions, count))
 
 
-def filled(model: "TableModel", given: "Given", random: torch.Generator | None) -> Tensor:
+def filled(model: "CellModel", given: "Given", random: torch.Generator | None) -> Tensor:
     """Decoded rows (rows, columns), with a draw in place of each NaN."""
     blocks, broken = [], 0
     for start in range(0, given.rows, 8 * SLICE_ROWS):
@@ -64,7 +64,7 @@ def filled(model: "TableModel", given: "Given", random: torch.Generator | None) 
 
 @torch.no_grad()
 def _valid(
-    model: "TableModel",
+    model: "CellModel",
     draws: Draws,
     index: Tensor,
     random: torch.Generator | None,
@@ -88,7 +88,7 @@ def _valid(
 
 
 def _attempt(
-    model: "TableModel", draws: Draws, index: Tensor, y: Tensor | None, given: "Given | None"
+    model: "CellModel", draws: Draws, index: Tensor, y: Tensor | None, given: "Given | None"
 ) -> tuple[Tensor, Tensor]:
     latent: Any = model.latent
     encoding, index = model.x_encoding, index.to(draws.normals.device)

@@ -15,6 +15,7 @@ from lgan.encoding.identifiers import repeating_in_words
 from lgan.latents import CellParticles, Latent
 from lgan.latents.cell_start import empty_particles, start_particles
 from lgan.model import Model, TableModel
+from lgan.model.cells import CellModel
 from lgan.modules.base import BaseGAN
 from lgan.modules.options import (
     Loss,
@@ -93,7 +94,7 @@ class TableGAN(BaseGAN):
 
     def held_out_scores(self) -> Tensor:
         places = self.places(self.held_out_rows().x, SCORED_DRAWS, self.random("validation", 0))
-        return kernel_score(*places, self.recipe.bandwidth or 1.0)
+        return self._scores(*places)
 
     def encodings_for(self, data: DataModule) -> Encodings:
         return data.cell_encoding(), data.y_encoding
@@ -106,13 +107,17 @@ class TableGAN(BaseGAN):
         sizes = 0 if y is None else math.prod(y.shape), self.recipe.width, self.recipe.depth
         latent = empty_particles(x, *sizes)  # type: ignore[arg-type]
         self.latent_dim, self.feature_shape = latent.output_dim, None
-        return TableModel(latent, self.build_generator(), x, y)
+        return (CellModel if y else TableModel)(latent, self.build_generator(), x, y)
 
     def build_training_parts(self) -> None:
         self.objective = as_objective(self.parts.get("objective", self._mean_score))
 
     def _mean_score(self, generated: Tensor, real: Tensor) -> Tensor:
-        return kernel_score(generated, real, self.recipe.bandwidth or 1.0).mean()
+        return self._scores(generated, real).mean()
+
+    def _scores(self, generated: Tensor, real: Tensor) -> Tensor:
+        assert self.recipe.bandwidth is not None
+        return kernel_score(generated, real, self.recipe.bandwidth)
 
     def start(self, from_scratch: bool) -> None:
         latent, encoding = self.model.latent, self.model.x_encoding
@@ -132,24 +137,15 @@ class TableGAN(BaseGAN):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Muon trains the hidden layers. Offsets, whose starts are the shares, get no decay."""
-        groups: dict[str, list[Tensor]] = {"hidden": [], "offsets": [], "particles": []}
-        for name, parameter in self.model.latent.named_parameters():
-            is_offset = any(word in name for word in ("bias", "linear", "query"))
-            is_hidden = "gates" in name or "mixes" in name
-            groups["offsets" if is_offset else "hidden" if is_hidden else "particles"].append(
-                parameter
-            )
-        decays = {"offsets": 0.0}
-        own = [
-            {
-                "name": name,
-                "params": parameters,
-                "lr": self.recipe.lr,
-                "weight_decay": decays.get(name, self.recipe.weight_decay),
-                "method": "muon" if name == "hidden" else "adamw",
-            }
-            for name, parameters in groups.items()
+        latent: Any = self.model.latent
+        hidden, offsets = latent.net.hidden_layers(), latent.net.offsets()
+        named, own = {*hidden, *offsets}, set(latent.parameters())
+        decay = {"weight_decay": self.recipe.weight_decay}
+        groups: list[dict[str, Any]] = [
+            {"name": "generator", "params": [p for p in self.parameters() if p not in own]},
+            {"name": "hidden", "params": hidden, "method": "muon", **decay},
+            {"name": "offsets", "params": offsets},
+            {"name": "particles", "params": [p for p in latent.parameters() if p not in named]}
+            | decay,
         ]
-        taken = set(self.model.latent.parameters())
-        rest = [parameter for parameter in self.parameters() if parameter not in taken]
-        return [{"name": "generator", "params": rest, "lr": self.recipe.lr}, *own]
+        return [group | {"lr": self.recipe.lr} for group in groups]

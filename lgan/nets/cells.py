@@ -87,6 +87,14 @@ class CellNetwork(nn.Module):
                 self.large[str(at)] = layer = nn.Linear(width, COMPONENTS + count)
                 nn.init.zeros_(layer.weight)
 
+    def hidden_layers(self) -> list[nn.Parameter]:
+        return [*self.gates.parameters(), *self.mixes.parameters()]
+
+    def offsets(self) -> list[nn.Parameter]:
+        """What shifts or scales a layer, or holds the shares that the network starts from."""
+        biases = (layer.get_parameter("bias") for layer in self.large.values())
+        return [self.query_scales, self.query_shifts, self.linear, self.bias, *biases]
+
     def embed(self, tokens: Tensor, features: Tensor, columns: slice = slice(None)) -> Tensor:
         """(columns, rows, width). A token is 0 for an ordered cell, and numbers the rest."""
         own = functional.embedding(tokens + self.starts[columns], self.embeddings)

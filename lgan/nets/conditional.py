@@ -70,11 +70,16 @@ class ConditionalGenerator(nn.Module):
 
     def forward(self, z: Tensor, y: Tensor) -> Tensor:
         y = y.flatten(1)
-        residual = self.net(z, y)
+        residual = self.net.last.bias if self._is_untrained() else self.net(z, y)
         with full_precision(z):
             residual = z + residual if self.skip else residual.to(z.dtype)
             x = self.trend.restore(residual, y[:, None].to(z.dtype))
         return x.unflatten(2, self.x_shape)
+
+    def _is_untrained(self) -> bool:
+        """Held-out rows often keep the zero start, and the net is half of the time of sampling."""
+        is_sampling = not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+        return is_sampling and self.skip and not self.net.last.weight.any()
 
 
 class DetrendedCritic(nn.Module):

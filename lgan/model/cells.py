@@ -1,0 +1,66 @@
+"""A model whose latent is a table's cells. Rows that break one of its rules are drawn again."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lgan.encoding import CellEncoding
+from lgan.errors import InputError
+from lgan.latents import Draws
+from lgan.model import valid_rows
+from lgan.model.sampler import Model
+
+
+class CellModel(Model):
+    """What a TableGAN gives for target columns. Without a target, it gives a `TableModel`.
+
+    Attributes:
+        rules: The rules that its samples obey, in words.
+    """
+
+    x_encoding: CellEncoding
+
+    @property
+    def rules(self) -> list[str]:
+        return self.x_encoding.rule_texts
+
+    def forward(
+        self, draws: Draws, y: Tensor | None = None, assignments: Tensor | None = None
+    ) -> Tensor:
+        """Encoded rows, of which a few may break a rule, since none is drawn again."""
+        values, _ = self.x_encoding.completed(self.drawn(draws, y), [], set())
+        encoded = self.x_encoding.encode_columns(values).to(draws.normals)
+        return encoded.unflatten(0, draws.normals.shape[:2])
+
+    def generate(
+        self, z: Tensor, y: Tensor | None = None, features: Tensor | None = None
+    ) -> Tensor:
+        """The generator's only condition is its cell."""
+        return super().generate(z)
+
+    def drawn(self, draws: Draws, y: Tensor | None = None) -> Tensor:
+        """Encoded rows (rows, columns), before any rule has computed a column."""
+        return self.generate(self._latent(draws, y, None)).flatten(0, 1)
+
+    def impute(self, frame: Any, seed: int | None = None) -> Any:
+        raise InputError("impute needs a model of all the columns. Fit one with no target.")
+
+    def encoded_blocks(
+        self, n: int, y: Tensor | None, seed: int | None, independent: bool = True
+    ) -> Iterator[tuple[slice, Tensor]]:
+        encoding = self.x_encoding.on_cpu()
+        for rows, block in self.decoded_blocks(n, y, seed, independent):
+            yield rows, encoding.encode_read(block.flatten(0, 1)).unflatten(0, block.shape[:2])
+
+    def decoded_blocks(
+        self, n: int, y: Any, seed: int | None, independent: bool = True
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """`y` is encoded conditions, or the `Given` columns of a model that has no target."""
+        given = None if y is None or isinstance(y, Tensor) else y
+        y = y if given is None else torch.empty(given.rows, 0)
+        random = self._stream(seed)
+        for rows, draws in self._draws(n, y, random, independent):
+            own = y[rows].to(draws.normals) if self.conditional else None
+            yield rows, valid_rows.sampled(self, draws, random, own, given and given.take(rows))
