@@ -27,6 +27,7 @@ usage:
   lgan report DIR                                     write an HTML report
   lgan export DIR|FILE --out FILE.pt2                 export the sampler, to run without lgan
 
+A run folder can't make these commands run its code, unless test, report or --resume gets --trust.
 `lgan COMMAND --help` lists a command's options, and `lgan --version` gives the version."""
 
 COMMANDS = {
@@ -37,6 +38,7 @@ COMMANDS = {
     "report": "judging",
     "export": "sampling",
 }
+CODE_OPTIONS = ("--module", "--operator", "--generator", "--latent")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -48,9 +50,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise InputError(f"Unknown command {command!r}. Choose from {', '.join(COMMANDS)}.")
+        if arguments is None and sys.path[0] == os.getcwd():
+            del sys.path[0]  # `python -m` put it first, where a run folder could replace torch.
         with _uncollected() if arguments is None else nullcontext():
             run = getattr(import_module(f"lgan.cli.{COMMANDS[command]}"), command)
-        if os.getcwd() not in sys.path:
+        if os.getcwd() not in sys.path and _may_need_own_code(command, rest):
             sys.path.append(os.getcwd())  # For the user's classes. Last, so that it hides nothing.
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -61,6 +65,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _may_need_own_code(command: str, words: Sequence[str]) -> bool:
+    """Libraries look for optional packages, and shouldn't find one beside a downloaded model."""
+    options = {word.partition("=")[0] for word in words}
+    return COMMANDS[command] != "sampling" or not options.isdisjoint(CODE_OPTIONS)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from yaml import safe_dump
 
@@ -12,6 +12,9 @@ import lgan
 from lgan.errors import InputError
 from lgan.runs.folder import read_config
 from lgan.tables import ReadOptions
+
+if TYPE_CHECKING:
+    from lgan.cli.vetting import Vetting
 
 SHORT_FORMS = {
     "--kinds": "--data.kinds",
@@ -25,6 +28,7 @@ SHORT_FORMS = {
     **{f"--{name}": f"--model.{name}" for name in ("init", "optimizer", "lr_scheduler")},
     **{f"--{option.name}": f"--data.read.{option.name}" for option in fields(ReadOptions)},
 }
+NEED_VALUES = ("--target", "--data.rules", "--config", "--resume", "--ckpt_path", "--python_path")
 LIGHTNING_NAMES = {"-c": "--config", "--seed_everything": "--seed"}
 
 
@@ -52,12 +56,16 @@ class Arguments:
         configs: The contents of each config, in order.
         options: (name, value) pairs in LightningCLI's names. A flag's value is None.
         name: That of the last config file, for naming the run.
+        trust: Whether the user vouches for the run folder.
+        vetting: What the parsed options must pass, if a run folder supplied some of them.
     """
 
     paths: list[str] = field(default_factory=list)
     configs: list[dict[str, Any]] = field(default_factory=list)
     options: list[tuple[str, str | None]] = field(default_factory=list)
     name: str = "run"
+    trust: bool = False
+    vetting: "Vetting | None" = None
 
     @classmethod
     def split(cls, words: list[str]) -> "Arguments":
@@ -65,11 +73,12 @@ class Arguments:
         for option, values in _groups(words):
             head, dot, tail = option.partition(".")
             option = (SHORT_FORMS | LIGHTNING_NAMES).get(head, head) + dot + tail
-            if (
-                option in ("--target", "--data.rules", "--config", "--resume", "--ckpt_path")
-                and not values
-            ):
+            if option in NEED_VALUES and not values:
                 raise InputError(f"{option} needs a value.")
+            if option == "--trust":
+                self.trust = True
+                self.paths += values
+                continue
             if option == "--target":
                 targets += values
                 continue
@@ -79,6 +88,10 @@ class Arguments:
                 path = find_config(values[0])
                 self.configs.append(read_config(path))
                 self.name = path.stem
+            elif option == "--python_path":
+                if not (path := Path(values[0]).expanduser()).is_dir():
+                    raise InputError(f"--python_path {path} is not a directory.")
+                self.configs.append({"python_path": [str(path.absolute())]})
             elif option:
                 self.options.append((option, values[0] if values else None))
             self.paths += values[1:] if option else values
@@ -128,10 +141,18 @@ class Arguments:
             options=[pair for pair in self.options if _section(pair[0]) in sections],
         )
 
+    def add_saved(self, config: dict[str, Any]) -> None:
+        """Put a run's config beneath the user's. Only a trusted one may say where code is."""
+        dropped = () if self.trust else ("python_path",)
+        self.configs.insert(0, {key: config[key] for key in config if key not in dropped})
+
+    @property
+    def python_path(self) -> list[str]:
+        return [path for config in self.configs for path in config.get("python_path") or []]
+
     def extend_python_path(self) -> None:
         """A run's config says where its own classes were, so that it reruns from anywhere."""
-        for config in self.configs:
-            sys.path += [path for path in config.get("python_path") or [] if path not in sys.path]
+        sys.path += [path for path in self.python_path if path not in sys.path]
 
     def words(self) -> list[str]:
         """What LightningCLI's parser reads. A class comes before the options that it takes."""
@@ -155,6 +176,8 @@ def _groups(words: list[str]) -> list[tuple[str, list[str]]]:
     for word in words:
         if word.startswith("--") or word in ("-c", "-h"):
             option, equals, value = word.partition("=")
+            if option == "--trust" and equals:
+                raise InputError("--trust takes no value. Give it alone, or leave it out.")
             groups.append((option, [value] if equals else []))
         else:
             groups[-1][1].append(word)

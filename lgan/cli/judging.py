@@ -1,7 +1,8 @@
 """`lgan test` and `lgan report`, which put a trained model beside its data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -12,7 +13,9 @@ import yaml
 from lgan import data as data_modules
 from lgan import modules
 from lgan.cli.arguments import Arguments
+from lgan.cli.foreign import distrusting
 from lgan.cli.lightning import CommandLine
+from lgan.cli.vetting import Vetting
 from lgan.data import DataModule
 from lgan.errors import InputError
 from lgan.metrics.verdicts import verdict
@@ -64,25 +67,23 @@ class Trained:
 
 
 def test(words: list[str]) -> None:
-    with contained_lightning():
-        trained = _open("test", Arguments.split(words))
+    with _opened("test", Arguments.split(words)) as trained:
         trainer = build_trainer(trained.options)
         results = trainer.test(trained.module, datamodule=trained.data, verbose=False)[0]
-    if trainer.is_global_zero:
-        print_verdict(results)
-        if trained.folder:
-            write_results(trained.folder, results, trained.checkpoint)
+        if trainer.is_global_zero:
+            print_verdict(results)
+            if trained.folder:
+                write_results(trained.folder, results, trained.checkpoint)
 
 
 def report(words: list[str]) -> None:
-    from lgan.report import write_report
-
     arguments = Arguments.split(words)
     out = arguments.take("--out")
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out} must end in .html.")
-    with contained_lightning():
-        trained = _open("report", arguments)
+    with _opened("report", arguments) as trained:
+        from lgan.report import write_report
+
         folder = trained.folder
         if out is None and folder is None:
             raise InputError("This report belongs in no run folder: name its file with --out.")
@@ -107,10 +108,21 @@ def _results(logged: Mapping[str, float]) -> dict[str, float]:
     return {name.removeprefix("test/"): value for name, value in logged.items()}
 
 
-def _open(command: str, arguments: Arguments) -> Trained:
+@contextmanager
+def _opened(command: str, arguments: Arguments) -> Iterator[Trained]:
+    """All of a command belongs in this block, outside which an import could reach the folder."""
     if arguments.asks_for_help:
         CommandLine(command, arguments)
     checkpoint, folder, is_named = _locate(command, arguments)
+    source = folder.config if folder and is_named else checkpoint
+    written = [folder.test, folder.report] if folder else []
+    with distrusting(arguments, source, folder, written), contained_lightning():
+        yield _open(command, arguments, checkpoint, folder, is_named)
+
+
+def _open(
+    command: str, arguments: Arguments, checkpoint: Path, folder: RunFolder | None, is_named: bool
+) -> Trained:
     named = {name: arguments.take(f"--{name}") for name in ("operator", "generator", "latent")}
     for name, _ in arguments.options:
         if name.startswith(("--model.", "--particles", "--seed", "--run_dir", "--wandb")):
@@ -119,17 +131,17 @@ def _open(command: str, arguments: Arguments) -> Trained:
     record, other_data = contents.get(RECORD_KEY, {}), arguments.sets("data")
     saved: dict[str, Any]
     if folder and is_named:
-        # The user named the folder, so its config counts as theirs, as it would after --config.
         config = folder.read_config()
         saved = {key: config[key] for key in ("model", "data", "python_path") if key in config}
     else:
         saved = _from_checkpoint(contents, arguments)
         if folder:
             folder.relocate(saved.get("data"))
-    arguments.configs.insert(0, _importable(saved, arguments))
+    arguments.add_saved(_importable(saved, arguments))
     line = CommandLine(command, arguments)
     data, options = line.build("data", "trainer")
-    changes = _own_parts(named, saved["model"] if folder and is_named else {}, contents["lgan"])
+    in_config = saved.get("model") if folder and is_named else None
+    changes = _own_parts(named, in_config, contents["lgan"], arguments.vetting)
     module = resolve_name(line.config.model.class_path).rebuild(contents["lgan"], **changes)
     module.model.eval()
     if record.get("fingerprint") != data.fingerprint():
@@ -144,12 +156,18 @@ def _open(command: str, arguments: Arguments) -> Trained:
     return Trained(module, data, checkpoint, folder, options)
 
 
-def _own_parts(named: dict[str, str | None], config: Any, model: dict[str, Any]) -> dict[str, Any]:
+def _own_parts(
+    named: dict[str, str | None], config: Any, model: dict[str, Any], vetting: Vetting | None
+) -> dict[str, Any]:
     """The user's own operator and networks: those that they name, or that their config does."""
     own = {*model["origin"]["recipe"]["parts"]}
-    saved = config.get("init_args", {})
+    saved = config.get("init_args", {}) if isinstance(config, dict) else {}
     own |= {"operator"} if isinstance(saved.get("operator"), str) else set()
     in_config = {name: saved.get(name) for name in own}
+    for name, text in named.items():
+        # These are built here, and the parser may never have seen them.
+        if vetting and not text and (part := in_config.get(name)) is not None:
+            vetting.check_name(part.get("class_path") if isinstance(part, dict) else part)
     return named_parts(
         model,
         **{k: yaml.safe_load(text) if text else in_config.get(k) for k, text in named.items()},
@@ -174,7 +192,11 @@ def _importable(saved: dict[str, Any], arguments: Arguments) -> dict[str, Any]:
     """Drop the saved module if the user names one, so that the saved one is never imported."""
     if arguments.names_class("model"):
         return {key: value for key, value in saved.items() if key != "model"}
-    if (name := saved["model"]["class_path"]).startswith("__main__."):
+    model = saved.get("model")
+    name = model.get("class_path") if isinstance(model, dict) else None
+    if not isinstance(name, str):
+        raise InputError("The run's config has no model.class_path. Name the class with --model.")
+    if name.startswith("__main__."):
         raise InputError(
             f"{name} was defined in a script or notebook. Put it in a file, and name it with "
             f"--model FILE.{name.rpartition('.')[2]}."

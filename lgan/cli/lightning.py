@@ -23,6 +23,7 @@ DESCRIPTIONS = {
     "test": "Judge a model on its held-out rows: lgan test DIR, or lgan test --ckpt_path FILE.",
     "report": "Write one HTML page about a run: lgan report DIR [--out FILE].",
 }
+TRUST_HELP = "--trust lets a run folder's config name any code, anywhere."
 _KEY = re.compile(r'Parser key "([^"]+)":')
 _NOISE = re.compile(
     r"$|Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>|"
@@ -41,7 +42,7 @@ class Parser(LightningArgumentParser):
         of_modules = [f"--model.{name}" for name in module_options()]
         if typed := re.match(r"unrecognized arguments: ([^=\s]+?)(=|\.? )", f"{gist} "):
             own = (word for action in self._actions for word in action.option_strings)
-            known = [*own, *SHORT_FORMS, "--target", "--resume", *of_modules]
+            known = [*own, *SHORT_FORMS, "--target", "--resume", "--trust", *of_modules]
             return did_you_mean(typed[1], known) or " See --help."
         if typed := re.match(r"--model: Option '(\w+)' is not accepted", gist):
             # An option that is spelt rightly belongs to another module.
@@ -60,7 +61,7 @@ class CommandLine(LightningCLI):
     """
 
     def __init__(self, command: str, arguments: Arguments) -> None:
-        self.command = command
+        self.command, self._arguments = command, arguments
         arguments.extend_python_path()
         short_forms = ", ".join(SHORT_FORMS)
         super().__init__(
@@ -73,7 +74,7 @@ class CommandLine(LightningCLI):
             parser_kwargs={
                 "prog": f"lgan {command}",
                 "usage": "%(prog)s [PATH] [options]",
-                "description": f"{DESCRIPTIONS[command]} Short forms: --target, "
+                "description": f"{DESCRIPTIONS[command]} {TRUST_HELP} Short forms: --target, "
                 f"{short_forms}. Presets: {', '.join(presets())}.",
                 "dump_header": None,
             },
@@ -95,11 +96,11 @@ class CommandLine(LightningCLI):
             help="Options such as --particles.count 50, or null for a fixed latent. "
             "If it is left out, the module chooses.",
         )
-        add("--python_path", type=list[str], default=[], help="In a config: where classes are.")
+        add("--python_path", type=list[str], default=[], help="A directory with code of yours.")
         add("--unrecorded", type=list[str], default=[], help="What lgan.fit could not write here.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = _seeded(parser.parse_args(args))
+        self.config = _settled(parser.parse_args(args), self._arguments)
 
     def _set_seed(self) -> None:
         """See `add_default_arguments_to_parser`."""
@@ -126,11 +127,14 @@ def build_data(arguments: Arguments) -> DataModule:
     parser.add_argument("--config", action="config")
     parser.add_argument("--seed", type=int | None)
     parser.add_lightning_class_args(DataModule, "data", subclass_mode=True)
-    config = _seeded(parser.parse_args(arguments.only("data", "seed").words()))
+    config = _settled(parser.parse_args(arguments.only("data", "seed").words()), arguments)
     return _instantiate(parser, config).data
 
 
-def _seeded(config: Namespace) -> Namespace:
+def _settled(config: Namespace, arguments: Arguments) -> Namespace:
+    """Parsed options, vetted and seeded."""
+    if arguments.vetting:
+        arguments.vetting.check(config)
     for key in ("model.init_args.seed", "data.init_args.seed"):
         if config.seed is not None and key in config:
             config[key] = config.seed

@@ -25,17 +25,20 @@ FREE_ON_RESUME = (
     "data.path",
     "data.images",
     "data.given",
+    "python_path",
     "wandb",
 )
 
 
-def check_resume(folder: RunFolder, line: CommandLine, module: BaseGAN) -> None:
+def check_resume(folder: RunFolder, line: CommandLine, module: BaseGAN, trust: bool) -> None:
     """Refuse each changed option that shaped the checkpoint, or that would have no effect."""
     if line.config.run_dir and Path(line.config.run_dir).resolve() != folder.path.resolve():
         raise InputError("A run resumes in its own folder. Copy the folder, and resume the copy.")
     adjustable = [f"model.{name}" for name in module.adjustable]
     adjustable += [f"particles.{name}" for name in ADJUSTABLE_PARTICLES]
-    saved = CommandLine("fit", Arguments(configs=[folder.read_config()])).dump()
+    unchanged = Arguments(trust=trust)
+    unchanged.add_saved(folder.read_config())
+    saved = CommandLine("fit", unchanged).dump()
     for key, before, after in _changes(saved, line.dump()):
         if key in adjustable:
             if _stays_finished(folder, line.config.trainer.max_steps):

@@ -6,6 +6,7 @@ from pathlib import Path
 from shlex import quote
 
 from lgan.cli.arguments import Arguments, presets
+from lgan.cli.foreign import distrusting
 from lgan.cli.judging import print_verdict, write_results
 from lgan.cli.lightning import CommandLine, build_data
 from lgan.cli.resuming import check_resume
@@ -27,7 +28,21 @@ def fit(words: list[str]) -> None:
     arguments = Arguments.split(words)
     if arguments.asks_for_help:
         CommandLine("fit", arguments)
-    resumed = _add_sources(arguments)
+    if arguments.take("--ckpt_path"):
+        raise InputError("A fit continues from its run folder: lgan fit --resume DIR.")
+    if resume := arguments.take("--resume"):
+        folder = RunFolder.existing(resume)
+        with distrusting(arguments, folder.config, folder, folder.written_by_training()):
+            arguments.add_saved(folder.read_config())
+            _fit(arguments, folder)
+    elif arguments.trust:
+        raise InputError("--trust is for --resume. A config that you name is always trusted.")
+    else:
+        _fit(arguments, None)
+
+
+def _fit(arguments: Arguments, resumed: RunFolder | None) -> None:
+    _add_sources(arguments)
     data = build_data(arguments)
     if not arguments.names_class("model"):
         init = dict(arguments.options).get("--model.init")
@@ -46,7 +61,7 @@ def fit(words: list[str]) -> None:
         )
     module, particles, options = line.build("model", "particles", "trainer")
     if resumed:
-        check_resume(resumed, line, module)
+        check_resume(resumed, line, module, arguments.trust)
     asked = (particles or False) if arguments.sets("particles") else None
     if asked is False and module.init is not None and "--particles" not in dict(arguments.options):
         asked = None  # A run's config says null where init brought the latent.
@@ -76,14 +91,8 @@ def _wants_particles(arguments: Arguments) -> bool:
     return arguments.sets("particles") or is_callback or bool(lacking)
 
 
-def _add_sources(arguments: Arguments) -> RunFolder | None:
-    """Add the data that FILE names, and the config of a run to resume, which is returned."""
-    if arguments.take("--ckpt_path"):
-        raise InputError("A fit continues from its run folder: lgan fit --resume DIR.")
-    resume = arguments.take("--resume")
-    folder = RunFolder.existing(resume) if resume else None
-    if folder:
-        arguments.configs.insert(0, folder.read_config())
+def _add_sources(arguments: Arguments) -> None:
+    """Add the data that FILE or a simulator stands for."""
     if arguments.paths:
         path = Path(arguments.paths[0]).expanduser()
         if not path.exists() and str(path) in presets():
@@ -96,7 +105,6 @@ def _add_sources(arguments: Arguments) -> RunFolder | None:
                 "a function with --data.simulator, or a preset, as in --config spiral."
             )
         arguments.options.append(("--data", "lgan.data.SimulatorDataModule"))
-    return folder
 
 
 def _train(run: Run) -> None:

@@ -91,8 +91,9 @@ def saved_operator(description: Any) -> Callable[..., Any]:
     """The operator of a file that was loaded without one."""
     if not isinstance(description, dict):
         raise InputError(
-            "This model was trained with an operator of your own, which no file holds. Give it "
-            f"again: lgan.load(path, operator=...), or --operator {description or 'file.function'}."
+            "This model was trained with an operator of your own, which no file holds. If you "
+            "trust that code, give it again: lgan.load(path, operator=...), or "
+            f"--operator {description or 'file.function'}."
         )
     return restore_operator(description)
 
@@ -104,8 +105,8 @@ def saved_part(name: str, contents: dict[str, Any], given: dict[str, Any]) -> An
     if contents[name] is None:
         kind = contents["origin"]["recipe"]["parts"][name]
         raise InputError(
-            f"This model was trained with your own {name}, {kind}, which no file holds. Give it "
-            f"again: {name}=... in Python, or --{name} {kind}."
+            f"This model was trained with your own {name}, {kind}, which no file holds. If you "
+            f"trust that code, give it again: {name}=... in Python, or --{name} {kind}."
         )
     return restore_part(contents[name])
 
@@ -164,7 +165,7 @@ def _from_parts(
     if contents["has_own_code"] or not (contents["generator"] or is_passed):
         name = origin["class"]
         raise InputError(
-            f"{path} needs the code of {name}. Name that class: "
+            f"{path} needs the code of {name}. If you trust it, name that class: "
             f"lgan.load(path, module={name.rpartition('.')[2]}), or --module {name}."
         )
     latent = as_latent(saved_part("latent", contents, parts), recipe.get("latent_dim"))

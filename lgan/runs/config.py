@@ -82,16 +82,19 @@ def _module_arguments(module: BaseGAN) -> tuple[dict[str, Any], list[str]]:
 
 def code_folders(config: dict[str, Any]) -> list[str]:
     """Where the classes and functions that a config names were found, unless they are installed."""
-    folders = set()
-    for text in _strings(config):
-        name = text.rpartition(".")[0]
-        file = getattr(sys.modules.get(name), "__file__", None)
-        if file is None or name.partition(".")[0] in ("lgan", "__main__", *sys.stdlib_module_names):
-            continue
-        path = Path(file).absolute()
-        if not {"site-packages", "dist-packages"} & set(path.parts):
-            folders.add(str(path.parents[name.count(".") + (path.stem == "__init__")]))
-    return sorted(folders)
+    folders = (code_folder(text.rpartition(".")[0]) for text in _strings(config))
+    return sorted({str(folder) for folder in folders if folder})
+
+
+def code_folder(module: str) -> Path | None:
+    """The entry of Python's path that a module was imported from, unless it is installed."""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if file is None or module.partition(".")[0] in ("lgan", "__main__", *sys.stdlib_module_names):
+        return None
+    path = Path(file).absolute()
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return None
+    return path.parents[module.count(".") + (path.stem == "__init__")]
 
 
 def _strings(value: Any) -> Iterator[str]:

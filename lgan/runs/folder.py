@@ -15,7 +15,7 @@ import yaml
 
 from lgan.atomic import replacing
 from lgan.errors import InputError
-from lgan.runs.lock import lock_run
+from lgan.runs.lock import LOCK_NAME, lock_run
 
 FOLDER_VARIABLE = "LGAN_RUN_DIR"
 KEPT_DATA_CLASS = "lgan.runs.kept.KeptDataModule"
@@ -83,6 +83,11 @@ class RunFolder:
         """What the folder holds under the names that a run writes."""
         own = (path for path in vars(self).values() if path.parent == self.path != path)
         return [path for path in own if os.path.lexists(path)]
+
+    def written_by_training(self) -> list[Path]:
+        """The paths that a resumed run may write to, of those that exist."""
+        entries = [path for path in self.entries() if path != self.kept_data]
+        return [*entries, *self.checkpoints.glob("*"), self.path / LOCK_NAME]
 
     @contextmanager
     def claim(self, resume: bool) -> Iterator[None]:

@@ -51,7 +51,8 @@ def test_a_subclass_in_the_current_directory(fit, lgan_command, table, monkeypat
     del sys.modules["my_task"]
     sys.path[:] = plain_path
     monkeypatch.chdir("run")
-    assert "intervals cover" in lgan_command("test .").out
+    assert "--python_path DIR" in lgan_command("test .", 2).err
+    assert "intervals cover" in lgan_command("test . --python_path ..").out
     del sys.modules["my_task"]
 
 
