@@ -19,6 +19,7 @@ from lgan.randomness import random_stream
 from lgan.tables import ReadOptions, read_table
 
 MOST_GIVEN_VALUES = 2**29
+READ_OPTIONS = {field.name: field.default for field in fields(ReadOptions)}
 
 
 def read_given(options: argparse.Namespace, model: Model) -> tuple[Any, Sequence[Any]]:
@@ -26,19 +27,23 @@ def read_given(options: argparse.Namespace, model: Model) -> tuple[Any, Sequence
     words, y = options.given, model.y_encoding
     are_values = all("=" in word and not Path(word).expanduser().is_file() for word in words)
     if are_values and isinstance(y or model.x_encoding, Tabular):
+        refuse_unused(options, "--given holds values")
         return {name: value or None for name, _, value in (w.partition("=") for w in words)}, [0]
     if y is None and not isinstance(model, TableModel):
         raise InputError("This model was fitted without conditions, so it takes no --given.")
     if isinstance(y, LabelEncoding) and not Path(words[0]).expanduser().is_file():
+        refuse_unused(options, "--given holds labels")
         known = set(map(str, y.labels))
         labels = [part for word in words for part in ([word] if word in known else word.split(","))]
         return labels, labels
     given: Any
     if paths := _image_paths(words) if isinstance(y, ImageEncoding) else None:
+        refuse_unused(options, "--given holds image files", "resize", "measure")
         given = _read_images(paths, model, options.resize, options.measure)
     elif len(words) > 1:
         raise InputError(f"--given takes one file of conditions here, but got {' '.join(words)}.")
     else:
+        refuse_unused(options, "--given holds no image files", "measure", *READ_OPTIONS)
         given = read_with_options(words[0], options)
     if options.measure:
         assert model.measure is not None
@@ -52,7 +57,14 @@ def read_given(options: argparse.Namespace, model: Model) -> tuple[Any, Sequence
 
 
 def read_with_options(path: str, options: argparse.Namespace) -> Any:
-    return read_table(path, **{f.name: getattr(options, f.name) for f in fields(ReadOptions)})
+    return read_table(path, **{name: getattr(options, name) for name in READ_OPTIONS})
+
+
+def refuse_unused(options: argparse.Namespace, reason: str, *used: str) -> None:
+    """Options about the files of --given are errors where there are no such files."""
+    for name, default in {**READ_OPTIONS, "resize": False, "measure": False}.items():
+        if name not in used and getattr(options, name) != default:
+            raise InputError(f"--{name} would have no effect, because {reason}. Leave it out.")
 
 
 def wanted(model: Model) -> str:

@@ -48,6 +48,10 @@ def sample(arguments: list[str]) -> None:
     model = _load(options)
     if options.measure and model.measure is None:
         raise InputError("--measure needs the model of an inverse problem, with its operator.")
+    if not options.given:
+        conditions.refuse_unused(options, "there is no --given")
+    if not options.independent and (options.given or model.y_encoding is not None):
+        raise InputError("--no-independent is for samples without conditions. Leave it out.")
     chunks, names = _draw(model, options)
     _write(options.out, chunks, model.x_encoding, names, options.n)
     each = f" for each of {len(names):,} conditions" if names and len(names) > 1 else ""

@@ -9,7 +9,8 @@ from lgan.errors import InputError
 from lgan.imagefiles.archives import is_array_file
 
 _IMAGE_OPTIONS = ("--data.size", "--data.labels", "--data.given")
-_ARRAY_OPTION = "--data.read.array"
+_READ_PREFIX = "--data.read."
+_ARRAY_OPTION = f"{_READ_PREFIX}array"
 
 
 def add_source(arguments: Arguments, path: Path) -> None:
@@ -27,6 +28,13 @@ def add_source(arguments: Arguments, path: Path) -> None:
         is_images = is_implied or holds_images(path, options.get(_ARRAY_OPTION))
     source: dict[str, Any]
     if is_images:
+        for name in options:
+            is_used = name == _ARRAY_OPTION and path.suffix.lower() == ".npz"
+            if name.startswith(_READ_PREFIX) and not is_used:
+                raise InputError(
+                    f"--{name.removeprefix(_READ_PREFIX)} has no meaning for the images in {path}. "
+                    "Leave it out."
+                )
         if array := arguments.take(_ARRAY_OPTION):
             arguments.options.append(("--data.array", array))
         images = str(path.absolute())

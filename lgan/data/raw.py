@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from lgan.data.lazy import LazyArray
-from lgan.encoding.arrays import as_array
+from lgan.encoding.arrays import as_array, refuse_masked
 from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
 
@@ -63,9 +63,14 @@ def _as_rows(values: Any, name: str) -> Any:
         from lgan.encoding.series import as_frame
 
         values = as_frame(values)
-    elif not (is_table(values) or isinstance(values, LazyArray)):
+    elif is_table(values):
+        from lgan.encoding.arrow import with_usable_types
+
+        values = with_usable_types(values)
+    elif not isinstance(values, LazyArray):
+        refuse_masked(values)
         try:
-            values = np.asanyarray(values)
+            values = values.data if np.ma.isMaskedArray(values) else np.asanyarray(values)
         except ValueError as error:
             raise InputError(f"{name} has rows of different shapes. Give them one.") from error
     if values.ndim == 0:
@@ -88,5 +93,8 @@ def _value_bytes(values: Any) -> bytes:
         import pandas as pd
 
         table = values if is_table(values) else pd.Series(values.ravel())
-        values = pd.util.hash_pandas_object(table, index=False).to_numpy()
+        try:
+            values = pd.util.hash_pandas_object(table, index=False).to_numpy()
+        except TypeError:  # lists or other unhashable cells
+            values = pd.util.hash_pandas_object(table.map(str), index=False).to_numpy()
     return values.tobytes()

@@ -18,6 +18,7 @@ from lgan.errors import InputError
 from lgan.randomness import random_stream
 
 _MOST_SUMMARY_LINES = 20
+_MOST_CODES = 300
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -25,10 +26,43 @@ def as_array(values: Any) -> np.ndarray:
     if isinstance(values, Tensor):
         values = values.detach().cpu().resolve_conj()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    refuse_masked(values)
     try:
         return np.asarray(values)
     except ValueError:
         raise InputError("the rows differ in length: every row needs the same shape") from None
+
+
+def refuse_masked(values: Any) -> None:
+    """Converting an array drops its mask, and lays bare the filler that lies under it."""
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        masks = [bool(np.ma.getmask(row).any()) for row in values]
+        place = f"row {masks.index(True)} (counting from 0)" if any(masks) else None
+    elif np.ma.isMaskedArray(values) and not values.dtype.names and np.ma.is_masked(values):
+        mask = np.atleast_1d(values.mask)
+        place = _place(np.unravel_index(mask.argmax(), mask.shape))
+    else:
+        return
+    if place:
+        raise InputError(
+            f"{place} is masked, and an array can't have missing values: drop or fill them, or "
+            "pass pandas.DataFrame(array), where they count as missing"
+        )
+
+
+def has_long_integers(array: np.ndarray) -> bool:
+    """Whether float64, in which all numbers are modelled, could round some of them."""
+    is_wide = array.dtype.kind in "iu" and array.dtype.itemsize == 8 and array.size > 0
+    return is_wide and max(-int(array.min()), int(array.max())) > 2**53
+
+
+def are_long_codes(array: np.ndarray) -> bool:
+    """Long integers that repeat, or that rounding would merge, unlike nanosecond timestamps."""
+    if not has_long_integers(array):
+        return False
+    distinct = np.unique(array)
+    are_few = len(distinct) <= min(_MOST_CODES, len(array) / 2)
+    return are_few or len(np.unique(distinct.astype(float))) < 0.9 * len(distinct)
 
 
 def as_numbers(values: Any) -> np.ndarray:
@@ -43,6 +77,12 @@ def as_numbers(values: Any) -> np.ndarray:
         what = "NaN" if np.isnan(array[index]) else "infinity"
         raise InputError(f"{_place(index)} is {what}: arrays must be finite, so drop or fill it")
     return array
+
+
+def largest_float(dtype: np.dtype) -> float:
+    """That an integer type holds. The limit of 64 bits rounds up as a float, and wraps around."""
+    limit = np.iinfo(dtype).max
+    return float(limit) if float(limit) <= limit else math.nextafter(limit, 0)
 
 
 def _parse_cells(array: np.ndarray) -> np.ndarray:
@@ -98,6 +138,8 @@ class ShapedEncoding(Encoding):
         """With the leading dimensions kept, and rows of the shape and type that were fitted."""
         rows = decoded if self.row_shape else decoded.squeeze(-1)
         rows = rows.round() if self.dtype.kind != "f" else rows
+        if self.dtype.kind in "iu" and self.dtype.itemsize == 8:
+            rows = rows.clamp(max=largest_float(self.dtype))
         rows = rows.to(self._presented_dtype)
         return rows if self.is_tensor else rows.detach().cpu().numpy()
 
@@ -143,6 +185,12 @@ class ArrayEncoding(ShapedEncoding):
                 "pass a DataFrame for other kinds"
             )
         columns = array.reshape(len(array), len(names), -1)
+        for at, name in enumerate(names):
+            if name not in kinds and are_long_codes(columns[:, at]):
+                raise InputError(
+                    f"column {name!r} holds integers past 2^53, which would be rounded: pass a "
+                    "DataFrame to keep them as codes, or set the column's kind to 'real'"
+                )
         specs = [
             fit_number(
                 columns[:, at], name, given=given, kind=kinds.get(name), bounds=stated.get(name)

@@ -8,24 +8,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lgan.encoding.arrays import are_long_codes
+from lgan.encoding.arrow import is_time_of_day
 from lgan.encoding.column import POOLED, SECONDS_PER_DAY, Column
 from lgan.encoding.fitting import fit_number, is_long_tailed
 from lgan.encoding.identifiers import IDENTIFIER, is_identifier, plain_name
 from lgan.encoding.labels import MOST_CATEGORIES
-from lgan.encoding.names import by_column, listing, spelling
+from lgan.encoding.lookalikes import refuse_lookalikes
+from lgan.encoding.names import by_column, listing, merge_alike, spelling
 from lgan.encoding.series import as_text, converted, factorize, primitives, to_numbers
 from lgan.errors import InputError
 from lgan.rules.find_dates import are_dates
 from lgan.rules.search import FEWEST_HOLDERS
+from lgan.tables import patterns
+from lgan.tables.cells import TextColumn
 
-KINDS = ("real", "integer", "category", "date", "identifier", "ignore")
+KINDS = ("real", "integer", "category", "date", "duration", "identifier", "ignore")
 _TOO_MANY = "values are too many for a category"
 _MOST_INFERRED_CATEGORIES = 300
 _INDEX_NAME = re.compile(r"unnamed: 0(\.\d+)?|row ?(names?|num(ber)?|id)|level 0|")
 _IDENTIFIER_NAME = re.compile(r"(.*[ .-])?(id|uuid|key)|index|idx|row|no|nr|#|serial( number)?")
 _NUMBER_WITH_UNIT = re.compile(r"[$€£¥] ?-?[\d.,]+|-?\d[\d.,]*( ?[%$€£¥]| ?°\w?| [^\d\s]{1,8})")
 _CODE = re.compile(r"[A-Za-z\d][A-Za-z\d_-]*")
-_STRAY_FIX = "correct or empty the cell, or set the column's kind to 'category' or 'ignore'"
 
 
 def infer_columns(
@@ -70,6 +74,8 @@ def infer_columns(
         column = _fit_numeric(
             series, kind, given, stated_kinds.get(name), stated_bounds.get(name), name in bent
         )
+        if is_time_of_day(frame[name].dtype):
+            column.dtype = str(frame[name].dtype)
         if column.missing_share:
             # New conditions may be missing in new patterns, so each keeps its own flag.
             pattern = name if given else hashlib.sha256(series.isna().to_numpy().tobytes()).digest()
@@ -87,19 +93,49 @@ def _with_kind(series: pd.Series, stated: str | None) -> tuple[pd.Series, str]:
         and are_dates(to_numbers(series.dropna(), "number"))
     ):
         return series, "number"  # Samples keep the form YYYYMMDD, which a rule looks after.
-    if stated == "date":
-        return converted(series, "date"), "date"
-    if stated == "category" or series.dtype.kind == "b" or series.dtype == "category":
+    if stated in ("date", "duration"):
+        return converted(series, stated), stated
+    if stated == "category" or series.dtype.kind == "b":
         return series, "category"
     if series.dtype.kind == "c":
         raise InputError(f"column {series.name!r} is complex: split it into two real columns")
-    if series.dtype.kind in "iufMm":
-        return series, {"M": "date", "m": "duration"}.get(series.dtype.kind, "number")
-    text = as_text(series)
-    if text.is_numeric or text.is_dates:
-        kind = "number" if text.is_numeric else "date"
-        return converted(series, kind, _STRAY_FIX), kind
-    return series, "category"
+    if series.dtype.kind not in "iufMm":
+        text = as_text(series)
+        if (kind := _kind_of_text(text, series)) == "category":
+            return series, kind
+        fix = (
+            f"correct or empty the cell, or set the column's kind to {_other_kinds(len(text.text))}"
+        )
+        series = converted(series, kind, fix, strict=text.is_durations)
+    if series.dtype.kind in "iu" and are_long_codes(series.dropna().to_numpy()):
+        return series, "category"
+    return series, {"M": "date", "m": "duration"}.get(series.dtype.kind, "number")
+
+
+def _kind_of_text(text: TextColumn, series: pd.Series) -> str:
+    """What could be labels, as months, hours or a Categorical could, stays so while it has few."""
+    levels, rows = len(text.text) - series.hasnans, series.count()
+    are_many = levels > _MOST_INFERRED_CATEGORIES or _is_varied(levels, rows)
+    if series.dtype == "category" and (not are_many or text.share(r"\d+") == 1):
+        return "category"
+    if text.is_numeric:
+        return "number"
+    if text.is_dates or (are_many and text.share(patterns.PERIOD) > 0.5):
+        return "date"
+    if text.is_durations:
+        return "duration"
+    # As minutes and seconds, 13:45 would hardly stay under 24:00 while spreading over the day.
+    is_clock = are_many and text.share(patterns.HOURS_AND_MINUTES) == 1
+    spans_noon = is_clock and 0 < text.share(r"(?:0?\d|1[01]):\d\d") < 0.9
+    return "duration" if spans_noon else "category"
+
+
+def _is_varied(levels: int, rows: int) -> bool:
+    return levels > max(rows / 2, 9) or levels == rows > 4
+
+
+def _other_kinds(levels: int) -> str:
+    return "'category' or " * (levels <= MOST_CATEGORIES) + "'ignore'"
 
 
 def _why_not_data(series: pd.Series, kind: str, may_count_rows: bool) -> str | None:
@@ -134,9 +170,11 @@ def _why_not_category(present: pd.Series, name: str) -> str | None:
     if len(levels) > 10 and all(_NUMBER_WITH_UNIT.fullmatch(str(level)) for level in levels):
         raise InputError(
             f"column {present.name!r} holds numbers with a unit, such as {levels[0]!r}: remove "
-            "the unit, or set the column's kind to 'category' or 'ignore'"
+            f"the unit, or set the column's kind to {_other_kinds(len(levels))}"
         )
-    is_varied = len(levels) > max(len(present) / 2, 9) or len(levels) == len(present) > 4
+    is_varied = _is_varied(len(levels), len(present))
+    if (is_varied or len(levels) > _MOST_INFERRED_CATEGORIES) and present.dtype.kind not in "iu":
+        refuse_lookalikes(present, _other_kinds(len(levels)))
     are_codes = not isinstance(present.dtype, pd.PeriodDtype) and all(
         _CODE.fullmatch(str(level)) for level in levels[:1000]
     )
@@ -235,11 +273,14 @@ def _fit_category(series: pd.Series) -> Column:
             "group them, or set its kind to 'ignore'"
         )
     counts = dict(zip(levels, np.bincount(codes[codes >= 0]).tolist(), strict=True))
+    merge_alike(counts)
     column = Column(name, "category", _dtype_name(series), float((codes < 0).mean()))
     if isinstance(series.dtype, pd.PeriodDtype | pd.IntervalDtype):
         column.dtype = "object"  # their levels are stored as text
     elif isinstance(series.dtype, pd.CategoricalDtype):
-        column.declared_levels = primitives(series.dtype.categories.tolist())
+        merged = set(levels) - set(counts)
+        declared = primitives(series.dtype.categories.tolist())
+        column.declared_levels = [level for level in declared if level not in merged]
         column.ordered = bool(series.dtype.ordered)
     elif slips := _merge_slips(counts):
         column.note = f"; {listing(slips, 3)} read as the usual spelling"

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lgan.encoding.arrays import as_array, as_numbers
+from lgan.encoding.arrays import as_array, as_numbers, has_long_integers
 from lgan.encoding.base import INDICATOR_HEIGHT, Encoding
 from lgan.encoding.fitting import fit_number
-from lgan.encoding.names import Lookup, listing, suggestion
+from lgan.encoding.names import Lookup, listing, merge_alike, suggestion
 from lgan.encoding.spec import NumberSpec
 from lgan.errors import InputError
 
@@ -60,16 +60,18 @@ class LabelEncoding(Encoding):
     def fit(cls, values: Any, categorical: bool = False) -> Self:
         """With `categorical`, integers are mere names, with no order and nothing between them."""
         array = as_array(values).reshape(-1)
-        numeric = array.dtype.kind in "iuf" and not categorical
-        labels, counts = np.unique(_comparable(array), return_counts=True)
-        if len(labels) > MOST_CATEGORIES:
+        numeric = array.dtype.kind in "iuf" and not (categorical or has_long_integers(array))
+        labels, sizes = np.unique(_comparable(array), return_counts=True)
+        counts = dict(zip(labels.tolist(), sizes.tolist(), strict=True))
+        merge_alike(counts)
+        if len(counts) > MOST_CATEGORIES:
             raise InputError(
-                f"the condition has {len(labels):,} distinct labels and the limit is "
+                f"the condition has {len(counts):,} distinct labels and the limit is "
                 f"{MOST_CATEGORIES:,}: group them, or pass quantities as floats"
             )
         number = fit_number(array, "label", given=True) if numeric else None
-        shares = (counts / len(array)).tolist()
-        return cls(labels.tolist(), shares, number, isinstance(values, Tensor))
+        shares = [count / len(array) for count in counts.values()]
+        return cls(list(counts), shares, number, isinstance(values, Tensor))
 
     @classmethod
     def restore(cls, description: dict[str, Any]) -> Self:
@@ -113,7 +115,8 @@ class LabelEncoding(Encoding):
         return self.decoded_labels[scores.argmax(-1, keepdim=True)]
 
     def present(self, decoded: Tensor) -> Any:
-        known = np.array(self.labels)
+        is_unsigned = isinstance(self.labels[-1], int) and self.labels[-1] >= 2**63
+        known = np.array(self.labels, np.uint64 if is_unsigned else None)
         values = decoded.detach().cpu().squeeze(-1).numpy()
         labels = values.astype(known.dtype) if self.number else known[values.astype(int)]
         return torch.as_tensor(labels) if self.is_tensor else labels

@@ -19,6 +19,20 @@ def spelling(value: Any) -> str:
     return re.sub(r"[\s_]+", " ", text).strip().removesuffix(".")
 
 
+def as_seen(text: str) -> str:
+    """The same for labels that differ only where nobody sees it, as in a no-break space."""
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff\xad]", "", text)).split())
+
+
+def merge_alike(counts: dict[Any, int]) -> None:
+    """Count labels that look the same under one of them: the plain one, or the commonest."""
+    usual: dict[str, str] = {}
+    labels = (label for label in counts if isinstance(label, str))
+    for label in sorted(labels, key=lambda label: (label != as_seen(label), -counts[label])):
+        if (first := usual.setdefault(as_seen(label), label)) != label:
+            counts[first] += counts.pop(label)
+
+
 def listing(values: Iterable[Any], most: int = 8) -> str:
     """The first few values, quoted, for a one-line message."""
     shown = [repr(value) for value in values]
@@ -45,11 +59,15 @@ class Lookup:
         self._loose: dict[str, int] = {}
         for position, value in enumerate(known):
             self._exact[str(value)] = position
+            self._exact.setdefault(as_seen(str(value)), position)
             self._loose[spelling(value)] = -1 if spelling(value) in self._loose else position
 
     def position(self, value: Any) -> int:
         """The position, or -1."""
-        return self._exact.get(str(value), self._loose.get(spelling(value), -1))
+        for text in (str(value), as_seen(str(value))):
+            if text in self._exact:
+                return self._exact[text]
+        return self._loose.get(spelling(value), -1)
 
 
 def find_column(name: Any, columns: Iterable[Any]) -> Any:

@@ -1,17 +1,20 @@
 """Between pandas columns and the numbers that stand for them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lgan.encoding.arrays import as_array
+from lgan.encoding.arrays import as_array, largest_float
+from lgan.encoding.arrow import is_time_of_day, numpy_backed, with_usable_types, zone_of
 from lgan.encoding.column import Column
 from lgan.encoding.names import Lookup, suggestion
 from lgan.errors import InputError
 from lgan.tables.cells import TextColumn
+from lgan.tables.options import Ambiguity
 
 
 def as_frame(values: Any) -> pd.DataFrame:
@@ -25,6 +28,7 @@ def as_frame(values: Any) -> pd.DataFrame:
     )
     if names.has_duplicates:
         raise InputError(f"two columns are named {names[names.duplicated()][0]!r}: rename one")
+    values = with_usable_types(values)
     sparse = {n: t.subtype for n, t in values.dtypes.items() if isinstance(t, pd.SparseDtype)}
     return (values.astype(sparse) if sparse else values).set_axis(names, axis="columns")
 
@@ -43,6 +47,8 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
 def _as_cells(column: Any) -> Any:
     if isinstance(column, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(column).array  # with its type, and by position, not aligned on an index
+    if np.ma.isMaskedArray(column):
+        return column.tolist()  # with None where it is masked
     return as_array(column)[()] if hasattr(column, "ndim") else column
 
 
@@ -57,35 +63,50 @@ def cell_error(series: pd.Series, bad: np.ndarray, cause: str) -> InputError:
 
 
 def as_text(series: pd.Series) -> TextColumn:
+    if series.dtype == object and pd.api.types.infer_dtype(series) == "bytes":
+        series = series.str.decode("utf-8", "backslashreplace")
     cells = pa.array(series.astype("string").fillna(""), pa.string())
     return TextColumn(
         str(series.name), pa.chunked_array(cells if hasattr(cells, "chunks") else [cells])
     )
 
 
-def converted(series: pd.Series, kind: str, fix: str = "correct it") -> pd.Series:
-    """The column in a type of `kind` (number, date or duration), parsed if it is text."""
+def converted(
+    series: pd.Series, kind: str, fix: str = "correct it", strict: bool = False
+) -> pd.Series:
+    """The column in a type of `kind` (number, date or duration), parsed if it is text.
+
+    `strict` is for a kind that nobody stated: see `TextColumn.durations`.
+    """
     wanted = {"number": "biuf", "date": "M", "duration": "m"}[kind]
     if series.dtype.kind in wanted:
         return series
-    if kind == "duration":
-        parsed = pd.to_timedelta(series.astype("string"), errors="coerce")
-        strays = (parsed.isna() & series.notna()).to_numpy()
-    else:
-        text = as_text(series)
-        parsed = text.numbers(text.decimal_among(set())) if kind == "number" else text.dates(None)
-        strays = np.zeros(len(series), dtype=bool)
-        if parsed.dtype == object:
-            strays = np.array([isinstance(cell, str) for cell in parsed])
-    if strays.any():
+    try:
+        parsed = _parsed(series, kind, strict)
+    except Ambiguity as doubt:  # No read option reaches a DataFrame, or text in a Parquet file.
+        plain = "1234.5, or convert the column to numbers"
+        plain = plain if kind == "number" else "2024-12-31, or convert the column to dates"
+        raise InputError(f"{doubt.cause}: write it as {plain}") from None
+    if parsed.dtype == object:
+        strays = np.array([isinstance(cell, str) for cell in parsed])
         raise cell_error(series, strays, f"is not a {kind}: {fix}")
     return parsed.set_axis(series.index).rename(series.name)
+
+
+def _parsed(series: pd.Series, kind: str, strict: bool) -> pd.Series:
+    text = as_text(series)
+    if kind != "number":
+        return text.dates(None) if kind == "date" else text.durations(strict)
+    # Floats and decimals were given their points just now.
+    is_typed = pd.api.types.infer_dtype(series) not in ("string", "categorical", "bytes")
+    return text.numbers(text.decimal_among({"."} if is_typed else set()))
 
 
 def to_numbers(series: pd.Series, kind: str, seconds_per_unit: int = 1) -> np.ndarray:
     """Floats with NaN for missing values. float32 stays float32, which tells its precision."""
     series = converted(series, kind)
     if kind != "number":
+        series = numpy_backed(series)
         if kind == "date" and series.dt.tz is not None:
             series = series.dt.tz_convert(None)
         spans = series.to_numpy() - np.datetime64(0, "s") if kind == "date" else series.to_numpy()
@@ -119,8 +140,7 @@ def read_column(series: pd.Series, column: Column, rare_as_unknown: bool = False
     With `rare_as_unknown`, a level that the column lacks is -1. A pooled level takes it first.
     """
     if column.kind == "date" and series.dtype.kind != "m":
-        series = converted(series, "date")
-        zone = getattr(pd.api.types.pandas_dtype(column.dtype), "tz", None)
+        series, zone = numpy_backed(converted(series, "date")), zone_of(column.dtype)
         if zone is not None and series.dt.tz is None:
             series = series.dt.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
         if column.wall_clock:
@@ -142,6 +162,17 @@ def _positions(series: pd.Series, column: Column, lenient: bool) -> tuple[np.nda
         distinct = [bool(value) if value in (0, 1) else value for value in distinct]
     lookup = Lookup(column.levels)
     known = [lookup.position(value) for value in distinct]
+    kinds = {series.dtype.kind, pd.api.types.pandas_dtype(column.dtype).kind}
+    if -1 in known and kinds & {"m", "M"}:
+        # One side has times as text, such as "9:00 AM", and the other has them parsed.
+        with suppress(InputError):  # They are then reported as unseen.
+            levels, times = (
+                _parsed(
+                    pd.Series(side, dtype=object), "date" if "M" in kinds else "duration", False
+                )
+                for side in (column.levels, distinct)
+            )
+            known = list(map(Lookup(levels).position, times))
     positions = np.array([*known, len(column.levels)], dtype=np.int16)[codes]
     if column.pooled or (lenient and not column.levels):
         positions[positions < 0] = len(column.levels) - column.pooled
@@ -162,14 +193,16 @@ def present_column(values: np.ndarray, column: Column) -> pd.Series:
         return pd.Series(levels.array.take(codes, allow_fill=True), dtype=dtype, copy=False)
     if column.kind == "number":
         dtype = pd.api.types.pandas_dtype(column.dtype)
-        numbers = np.rint(values) if dtype.kind in "iu" else values.copy()
+        numbers = values.copy()
+        if dtype.kind in "iu":
+            numbers = np.rint(values).clip(max=largest_float(getattr(dtype, "numpy_dtype", dtype)))
         series = pd.Series(numbers, copy=False)
         return series if dtype == numbers.dtype else series.astype(dtype)
     spans = np.rint(values * (column.seconds_per_unit * 1e6)).astype("timedelta64[us]")
-    if column.kind == "duration":
+    if column.kind == "duration" and not is_time_of_day(pd.api.types.pandas_dtype(column.dtype)):
         return pd.Series(spans).astype(column.dtype)
-    moments = pd.Series(np.datetime64(0, "us") + spans)
-    if (zone := getattr(pd.api.types.pandas_dtype(column.dtype), "tz", None)) is not None:
+    moments = pd.Series(np.datetime64(0, "us") + spans)  # Arrow's times keep only the clock.
+    if (zone := zone_of(column.dtype)) is not None:
         zone = zone if column.wall_clock else "UTC"
         moments = moments.dt.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
     return moments.astype(column.dtype)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lgan.encoding.arrays import as_array
+from lgan.encoding.arrays import as_array, refuse_masked
 from lgan.encoding.base import Encoding
 from lgan.encoding.column import POOLED, Column
 from lgan.encoding.names import Lookup, listing, suggestion
@@ -70,6 +70,16 @@ class Tabular(Encoding):
         left_out = [f"{name}: left out, {reason}" for name, reason in self.left_out.items()]
         return [column.in_words() for column in self.columns] + left_out
 
+    def refuse_lost_targets(self, kinds: Mapping[Any, str]) -> None:
+        """For columns that the user named as those to generate. `kinds` are the stated ones."""
+        stated = Lookup(kinds)
+        for name, reason in self.left_out.items():
+            if stated.position(name) < 0:
+                raise InputError(
+                    f"target names {name!r}, which would be left out because {reason}: take it "
+                    "out of target, or set its kind, such as 'category' for up to 1,000 values"
+                )
+
     def as_table(self, values: Any) -> "pd.DataFrame":
         """`values` as a DataFrame. Those without names take the fitted columns' names."""
         from lgan.encoding.series import as_frame
@@ -105,9 +115,11 @@ class Tabular(Encoding):
             return values.to_dict() if is_row else values.to_frame(names[0])
         if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
             return {key: [row.get(key) for row in values] for key in values[0]}
-        array = (
-            np.array(values, dtype=object) if isinstance(values, list | tuple) else as_array(values)
-        )
+        if isinstance(values, list | tuple):
+            refuse_masked(values)
+            array = np.array(values, dtype=object)
+        else:  # Masked cells become None below.
+            array = values if np.ma.isMaskedArray(values) else as_array(values)
         if array.ndim < 2:
             array = array.reshape(-1, 1) if len(names) == 1 else array.reshape(1, -1)
         if array.shape[1:] != (len(names),):

@@ -1,4 +1,4 @@
-"""Turning a column of text into numbers, dates, booleans or tidy labels."""
+"""Turning a column of text into numbers, dates, durations, booleans or tidy labels."""
 
 import re
 import unicodedata
@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lgan.errors import InputError
 from lgan.tables import patterns
-from lgan.tables.dates import parse_dates
-from lgan.tables.options import ReadOptions
+from lgan.tables.dates import parse_dates, parse_periods
+from lgan.tables.durations import parse_durations
+from lgan.tables.options import Ambiguity, ReadOptions
 
 _EXACT = 2**53  # float64 holds every integer up to here
-_MOST_CODES = 300
+_MOST_CODES, _DIGITS_PAST_INT64 = 300, 20
 
 
 def unescaped(text: str) -> str:
@@ -67,6 +67,8 @@ class TextColumn:
         lengths = pc.utf8_length(self.text).to_numpy()[self._present]
         if lengths.min() == lengths.max() and self._matches(r"0\d\d+").any():  # postcodes
             return True
+        if lengths.max() >= _DIGITS_PAST_INT64 and self._all_match(r"\d+"):
+            return True
         if len(lengths) > _MOST_CODES:
             return False
         are_grades = self._matches(r"\d\+").any() and self._all_match(r"\d[+-]?")
@@ -96,6 +98,8 @@ class TextColumn:
             return self.numbers(options.decimal or self.decimal_among(marks))
         if self.is_dates:
             return self.dates(options)
+        if self.is_durations:
+            return self.durations(strict=True)
         if self._all_match("(?i:true|false)"):
             truth = pd.Series(self._matches("(?i:true)"))
             return self._spread(truth if self._present.all() else self._nullable(truth))
@@ -119,7 +123,7 @@ class TextColumn:
         doubtful = self._numbers["."] & self._matches(".*[.,].*" if points_too else ".*,.*")
         if doubtful.any():
             cell = self._describe(int(doubtful.argmax()))
-            raise InputError(f"{cell} could be a fraction or thousands: set decimal to '.' or ','")
+            raise Ambiguity(f"{cell} could be a fraction or thousands", "set decimal to '.' or ','")
         return "."
 
     def numbers(self, mark: str) -> pd.Series:
@@ -132,9 +136,10 @@ class TextColumn:
         values[valid] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
         numbers = whole_as_integers(values)
         if (np.abs(values) >= _EXACT).any():
+            kind = pa.uint64() if (values >= 2**63).any() else pa.int64()
             with suppress(pa.ArrowInvalid):  # raised unless all are 64-bit integers
-                exact = pd.Series(digits.cast(pa.int64()).to_numpy(), np.flatnonzero(valid))
-                numbers = exact if valid.all() else exact.astype("Int64").reindex(numbers.index)
+                exact = pd.Series(digits.cast(kind).to_numpy(), np.flatnonzero(valid))
+                numbers = exact if valid.all() else exact.convert_dtypes().reindex(numbers.index)
         return self._with_strays(numbers, valid)
 
     @cached_property
@@ -146,15 +151,46 @@ class TextColumn:
         return self._is_mostly(self._dates)
 
     def dates(self, options: ReadOptions | None) -> pd.Series:
-        text = self._folded.to_pandas().where(self._dates)
-        moments = parse_dates(text, options or ReadOptions(), self._describe)
+        text = self._folded.to_pandas()
+        if self._dates.any():
+            moments = parse_dates(text.where(self._dates), options or ReadOptions(), self._describe)
+        else:
+            moments = parse_periods(text.where(self._matches(patterns.PERIOD)))
         return self._with_strays(moments, moments.notna().to_numpy())
+
+    @cached_property
+    def _durations(self) -> np.ndarray:
+        return self._matches(f"{patterns.DURATION}|{patterns.DAYS}")
+
+    @cached_property
+    def is_durations(self) -> bool:
+        # A few terms, such as "7 days" and "30 days", are a category.
+        return self._is_mostly(self._durations) and bool(
+            self._durations.sum() > 10 or self._matches(patterns.DURATION).any()
+        )
+
+    def durations(self, strict: bool = False) -> pd.Series:
+        """Unless `strict`, 3:45 is hours and minutes. Beside 1:02:03 it more likely isn't."""
+        readable = self._durations if strict else self._present
+        spans = parse_durations(self._folded.to_pandas().where(readable))
+        return self._with_strays(spans, spans.notna().to_numpy())
+
+    def share(self, pattern: str) -> float:
+        """Of the cells that aren't missing, those that match."""
+        counts = self._counts * self._present
+        return float(counts[self._matches(pattern)].sum() / max(counts.sum(), 1))
+
+    def rows_like(self, pattern: str) -> np.ndarray:
+        """Which rows match, or are missing."""
+        return (self._matches(pattern) | ~self._present)[self.codes]
 
     def _describe(self, distinct: int) -> str:
         row = int((self.codes == distinct).argmax())
         return f"data row {row + 1}, column {self.name!r}: {self.text[distinct].as_py()!r}"
 
     def _is_mostly(self, valid: np.ndarray) -> bool:
+        if not valid.any():
+            return False
         words = self._present & ~valid
         n_words, n_valid = self._counts[words].sum(), self._counts[valid].sum()
         # Many repeats of a word among many distinct values: a marker such as "<LOD".

@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 
 from lgan.errors import InputError
 from lgan.tables import patterns
-from lgan.tables.options import ReadOptions
+from lgan.tables.options import Ambiguity, ReadOptions
 
 Describe = Callable[[int], str]
 """From an index label to the cell's row, column and text, for a message."""
 
 # POSIX reads 69 as 1969 and 68 as 2068, but the later of those years are more often births.
 _FIRST_YEAR, _LAST_LIKELY_YEAR = 1969, 2035
-_FIELDS = r"^(?P<date>(?P<a>\d\d?)\W(?P<b>\d\d?|[A-Za-z]+)\W+(?P<c>\d+))(?P<time>.*)"
+_FIELDS = r"^(?P<date>(?P<a>\d\d?)\W+(?P<b>\d\d?|[A-Za-z]+)\W+(?P<c>\d+))(?P<time>.*)"
 
 
 def parse_dates(text: pd.Series, options: ReadOptions, describe: Describe) -> pd.Series:
@@ -30,10 +30,16 @@ def parse_dates(text: pd.Series, options: ReadOptions, describe: Describe) -> pd
         distinct = fields.drop_duplicates("date")
         iso = _as_iso(distinct, options, describe).set_axis(distinct["date"])
         text = text.mask(text.index.isin(fields.index), fields["date"].map(iso) + fields["time"])
-    zoned = text.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d:?(?:\d\d)?)$", na=False).any()
-    spelled_out = text.str.contains("[A-Za-z]{2}", na=False).any()
-    style = "mixed" if spelled_out else "ISO8601"
+    zoned = text.str.contains(rf"[:T][\d.,]+ ?{patterns.ZONE}$", na=False).any()
+    is_iso = not text.str.contains("[A-Za-z]{2}|,|  ", na=False).any()
+    style = "ISO8601" if is_iso else "mixed"
     return pd.to_datetime(text, format=style, errors="coerce", utc=bool(zoned))
+
+
+def parse_periods(text: pd.Series) -> pd.Series:
+    """The first day of each month or quarter. `text` holds matches of `patterns.PERIOD`."""
+    months = text.str.replace(r"[- ]?Q(\d)", lambda q: f"-{3 * int(q[1]) - 2:02}", regex=True)
+    return pd.to_datetime(months, format="mixed", errors="coerce")
 
 
 def _as_iso(fields: pd.DataFrame, options: ReadOptions, describe: Describe) -> pd.Series:
@@ -70,9 +76,9 @@ def _is_year_first(
     is_monthly = dates.dt.is_month_start.all() or dates.dt.is_month_end.all()
     is_likely = is_monthly or first.max() - first.min() < last.max() - last.min()
     if lead > 0 or (lead == 0 and len(dates) > 1 and is_likely):
-        raise InputError(
-            f"{describe(dates.index[0])} could start or end with the year: "
-            "set year_first (true or false)"
+        raise Ambiguity(
+            f"{describe(dates.index[0])} could start or end with the year",
+            "set year_first (true or false)",
         )
     return False
 
@@ -95,9 +101,9 @@ def _is_day_first(fields: pd.DataFrame, stated: bool | None, describe: Describe)
     doubtful = fields.index[as_day & (a.astype(int) != b.astype(int))]
     # Nobody writes the month first with dots.
     if len(doubtful) and not fields["date"].str.contains(".", regex=False).any():
-        raise InputError(
-            f"{describe(doubtful[0])} could be day first or month first: "
-            "set day_first (true or false)"
+        raise Ambiguity(
+            f"{describe(doubtful[0])} could be day first or month first",
+            "set day_first (true or false)",
         )
     return True
 
@@ -107,8 +113,8 @@ def _with_century(year: pd.Series, earliest_year: int, describe: Describe) -> pd
     start = earliest_year or _FIRST_YEAR
     full = start + (short - start) % 100
     if not earliest_year and len(late := full[full > _LAST_LIKELY_YEAR]):
-        raise InputError(
-            f"{describe(late.index[0])} could be in {late.iloc[0] - 100} or {late.iloc[0]}: write "
-            "the century, or set earliest_year (such as 1930)"
+        raise Ambiguity(
+            f"{describe(late.index[0])} could be in {late.iloc[0] - 100} or {late.iloc[0]}",
+            "write the century, or set earliest_year (such as 1930)",
         )
     return year.mask(year.index.isin(short.index), full.astype(str))

@@ -1,4 +1,4 @@
-"""Writers for the table formats. Each takes a stream of Arrow tables."""
+"""Writers for Parquet and text files. Each takes a stream of Arrow tables."""
 
 import csv
 import io
@@ -13,10 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from lgan.errors import InputError
 from lgan.tables import patterns
-
-_SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
+from lgan.tables.durations import durations_as_text
 
 
 def as_arrow(chunk: Any) -> pa.Table:
@@ -79,7 +77,7 @@ def _for_text_file(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
         encoded = column.cast(pa.string()).combine_chunks().dictionary_encode()
         return _without_formulas(encoded.dictionary).take(encoded.indices)
     if pa.types.is_duration(kind):
-        return pa.array(column.to_pandas().astype("string"), pa.string())
+        return pa.array(durations_as_text(column.to_pandas()), pa.string())
     if pa.types.is_timestamp(kind):
         if (
             kind.tz is None
@@ -97,30 +95,3 @@ def _without_formulas(text: pa.Array) -> pa.Array:
         pc.match_substring_regex(text, f"^{patterns.plain_number('.')}$"),
     )
     return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
-
-
-def write_workbook(file: BinaryIO, tables: Iterator[pa.Table]) -> None:
-    import xlsxwriter  # type: ignore[import-untyped]
-
-    settings = {
-        "constant_memory": True,
-        "remove_timezone": True,
-        "nan_inf_to_errors": True,
-        "default_date_format": "yyyy-mm-dd hh:mm:ss",
-    }
-    with xlsxwriter.Workbook(file, settings) as book:
-        sheet = book.add_worksheet("samples")
-        # Left to itself the writer turns some strings into formulas and links.
-        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
-        n_rows = 0
-        for table in tables:
-            if n_rows == 0:
-                sheet.write_row(0, 0, table.column_names)
-            if n_rows + len(table) >= _SHEET_ROWS or table.num_columns > _SHEET_COLUMNS:
-                raise InputError(
-                    f"a sheet holds {_SHEET_ROWS - 1:,} rows of {_SHEET_COLUMNS:,} columns at "
-                    "most: use .csv or .parquet"
-                )
-            for cells in zip(*(column.to_pylist() for column in table.columns), strict=True):
-                n_rows += 1
-                sheet.write_row(n_rows, 0, cells)

@@ -1,11 +1,19 @@
 """What a user can state about a file that doesn't speak for itself."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from lgan.errors import InputError
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+class Ambiguity(InputError):
+    """A doubt that an option settles. Text that was already in a column needs another remedy."""
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(f"{cause}: {fix}" if fix else cause)
+        self.cause = cause
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,11 @@ class ReadOptions:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError:
             raise InputError(f"encoding {self.encoding!r} is unknown: try 'cp1252'") from None
+
+    @property
+    def stated(self) -> list[str]:
+        """The names of the options that are set."""
+        return [field.name for field in fields(self) if getattr(self, field.name) != field.default]
 
     @property
     def delimiter(self) -> str | None:

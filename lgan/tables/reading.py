@@ -3,6 +3,7 @@
 import os
 import zipfile
 import zlib
+from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _UNSUPPORTED = (".pkl", ".pickle", ".pt", ".ckpt", ".json", ".jsonl", ".h5", ".mat", ".gz", ".zip")
+_FOR_CELLS = {"decimal", "day_first", "year_first", "earliest_year"}
+_FOR_GRIDS = {"header", "skip_rows", "skip_footer", *_FOR_CELLS}
 
 
 def read_table(
@@ -41,32 +44,60 @@ def read_table(
 def _read(path: Path, options: ReadOptions) -> "pd.DataFrame | np.ndarray":
     suffix = path.suffix.lower()
     if suffix in (".npy", ".npz"):
+        _refuse_unused(options, f"an {suffix} file", {"array"} if suffix == ".npz" else set())
         return _read_numpy(path, options.array)
     if suffix in (".parquet", ".pq"):
+        _refuse_unused(options, "a Parquet file", set())
         return _read_parquet(path)
     if suffix in _UNSUPPORTED:
         raise InputError(f"{suffix} files aren't read: save it as .csv, .parquet, .xlsx or .npy")
     if suffix in _WORKBOOKS:
         from lgan.tables.sheets import read_workbook
 
+        _refuse_unused(options, "a workbook", {"sheet", *_FOR_GRIDS})
         return read_workbook(path, options)
     from lgan.tables.text import read_text
 
+    _refuse_unused(options, "a text file", {"separator", "encoding", *_FOR_GRIDS})
     return read_text(path, options)
 
 
+def _refuse_unused(options: ReadOptions, file: str, used: Set[str]) -> None:
+    for name in options.stated:
+        if name not in used:
+            raise InputError(f"{name} has no meaning for {file}: leave it out")
+
+
 def _read_parquet(path: Path) -> "pd.DataFrame":
+    import pandas as pd
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         with pq.ParquetFile(path) as file:
-            frame = file.read().to_pandas(split_blocks=True, self_destruct=True)
+            table = file.read()
+        # pandas turns integers with gaps into floats, which would round long codes.
+        nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+        exact = {
+            name: column.to_pandas(types_mapper=nullable.get).array
+            for name, column in zip(table.column_names, table.columns, strict=True)
+            if column.type in nullable and column.null_count and _has_long_integers(column)
+        }
+        frame = table.to_pandas(split_blocks=True, self_destruct=True)
     except pa.ArrowException as error:
         raise InputError(f"is not a readable Parquet file ({error})") from None
     pa.default_memory_pool().release_unused()
     # A named index, such as a date, is a column like any other.
-    return frame.reset_index(drop=not all(frame.index.names), allow_duplicates=True)
+    frame = frame.reset_index(drop=not all(frame.index.names), allow_duplicates=True)
+    for name in exact.keys() & set(frame.columns):
+        frame[name] = exact[name]
+    return frame
+
+
+def _has_long_integers(column: Any) -> bool:
+    import pyarrow.compute as pc
+
+    return any(abs(end or 0) > 2**53 for end in pc.min_max(column).as_py().values())
 
 
 def _read_numpy(path: Path, name: str | None) -> "pd.DataFrame | np.ndarray":

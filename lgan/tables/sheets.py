@@ -21,7 +21,8 @@ def read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
             grid = _choose_sheet(sheets, options.sheet).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(f"is not a readable workbook ({error})") from None
-    numbered = (Row(at + 1, [_as_text(cell) for cell in cells]) for at, cells in enumerate(grid))
+    mark = options.decimal or "."
+    numbered = (Row(at + 1, [_as_text(c, mark) for c in cells]) for at, cells in enumerate(grid))
     filled = (row for row in numbered if row.line > options.skip_rows and row.extent)
     rows = list(without_footer(filled, options.skip_footer))
     layout = find_layout(rows[:SAMPLE_ROWS], options.header)
@@ -47,10 +48,10 @@ def _has_numbers(sheet: CalamineSheet) -> bool:
     return sum(any(isinstance(cell, int | float) for cell in row) for row in rows) > 1
 
 
-def _as_text(cell: Any) -> str:
+def _as_text(cell: Any, mark: str) -> str:
     """Cells go through the same typing as a text file's, as sheets hold numbers as text too."""
     if not isinstance(cell, float):
         return str(cell)
     text = repr(cell).removesuffix(".0")
     # A fourth decimal keeps 1.234 from passing for thousands.
-    return text + "0" if re.fullmatch(r"-?\d+\.\d{3}", text) else text
+    return (text + "0" if re.fullmatch(r"-?\d+\.\d{3}", text) else text).replace(".", mark)

@@ -110,7 +110,9 @@ def _detect_separator(head: list[str], options: ReadOptions) -> str:
         cells = [cell for row in alike[-10:] for cell in row.cells]
         readable = sum(map(patterns.is_value, cells)) / len(cells)
         # Spaces also occur inside the names, labels and dates of a single column.
-        one_value = patterns.is_value(" ".join(rows[-1].cells)) and len(rows[0].cells) != width
+        last = " ".join(rows[-1].cells)
+        is_time = re.fullmatch(f"{patterns.DATE}|{patterns.DURATION}|{patterns.DAYS}", last)
+        one_value = is_time or (patterns.is_value(last) and len(rows[0].cells) != width)
         if separator == " " and (not readable or one_value or len(rows[-1].cells) == 1):
             continue
         scores[separator] = (len(alike) / len(rows), readable)

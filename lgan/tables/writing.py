@@ -45,7 +45,9 @@ def _write(file: BinaryIO, suffix: str, chunks: Iterator[Any]) -> None:
     if suffix == ".parquet":
         formats.write_parquet(file, tables)
     elif suffix == ".xlsx":
-        formats.write_workbook(file, tables)
+        from lgan.tables.workbooks import write_workbook
+
+        write_workbook(file, tables)
     else:
         formats.write_delimited(file, tables, "\t" if suffix == ".tsv" else ",")
 
@@ -56,6 +58,8 @@ def _as_numeric_array(chunk: Any) -> np.ndarray:
     for name, dtype in chunk.dtypes.items():
         if dtype.kind not in "biuf":
             raise InputError(f".npy holds only numbers, and {name!r} isn't: use .csv or .parquet")
+        if dtype.kind in "iu" and (chunk[name].astype(float).abs() > 2**53).any():
+            raise InputError(f".npy would round the integers of {name!r}: use .csv or .parquet")
     return chunk.to_numpy(dtype=np.float64, na_value=np.nan)
 
 

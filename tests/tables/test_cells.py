@@ -17,6 +17,8 @@ from lgan.tables import read_table, write_samples
         ("1.250|3.125|0", [1.25, 3.125, 0]),
         ("1.250|310|0.5", [1.25, 310, 0.5]),
         ("3.1|3.10|3.05", [3.1, 3.1, 3.05]),
+        ("\u20131.5|2", [-1.5, 2]),
+        (f"{2**63 + 1}|5", [2**63 + 1, 5]),
         (f"{2**53 + 1}|5", [2**53 + 1, 5]),
     ],
 )
@@ -54,6 +56,15 @@ def test_codes_are_levels(column, cells):
     series = column("|".join([cells] * 10))
     assert series.tolist() == cells.split("|") * 10
     assert fit_encoding(series.to_frame()).columns[0].levels == sorted(cells.split("|"))
+
+
+def test_a_dash_for_no_cents_is_no_minus(column):
+    assert column("5.-|7.50|8.25").tolist() == ["5.-", 7.5, 8.25]
+
+
+def test_codes_too_long_for_any_integer_stay_apart(column):
+    codes = [str(10**21 + n) for n in range(5)]
+    assert column("|".join(codes)).tolist() == codes
 
 
 def test_long_integers_stay_exact_beside_missing_values(column):

@@ -1,4 +1,5 @@
 import csv
+import errno
 
 import numpy as np
 import pandas as pd
@@ -67,3 +68,24 @@ def test_a_failure_leaves_the_earlier_file_whole(tmp_path, suffix):
 def test_an_unsuitable_format_is_refused(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         write_samples(tmp_path / name, [FRAME])
+
+
+def test_what_a_sheet_s_cells_would_change_is_written_as_text(tmp_path):
+    days = pd.to_datetime(["1850-01-02", "1900-01-01", "1900-02-28", "1900-03-01"])
+    frame = pd.DataFrame({"day": days, "code": [2**60 + 1, 2**60 + 2, -(10**15) - 1, 7]})
+    write_samples(tmp_path / "s.xlsx", [frame])
+    assert read_table(tmp_path / "s.xlsx").to_dict("list") == frame.to_dict("list")
+    with pytest.raises(InputError, match="round the integers of 'code'"):
+        write_samples(tmp_path / "s.npy", [frame[["code"]]])
+
+
+@pytest.mark.parametrize("full", ["os.fsync", "tempfile.mkstemp", "zipfile.ZipFile.write"])
+def test_a_workbook_on_a_full_disk_gets_one_line_and_leaves_nothing(tmp_path, monkeypatch, full):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(full, fail)
+    with pytest.raises(InputError, match="No space left"):
+        write_samples(tmp_path / "s.xlsx", [FRAME])
+    assert not list(tmp_path.iterdir())
