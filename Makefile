@@ -9,8 +9,10 @@ LOCKED_TORCH := 2.13.0
 demo: $(INSTALLED)
 	$(BIN)/lgan fit --config spiral
 
+# The simulated device stays registered once it is, so its tests get a process of their own.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal
+	LGAN_TEST_DEVICE=simulated $(BIN)/pytest tests/gpu -m quick; simulated=$$?; \
+	$(BIN)/pytest -n 2 --dist worksteal && exit $$simulated
 
 # It ends within 8 minutes: the benchmark gets the time that the tests leave. DEVICE=cpu runs the
 # same code at tiny sizes, with no GPU.

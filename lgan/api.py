@@ -18,7 +18,7 @@ from lgan.encoding import Tabular
 from lgan.errors import InputError
 from lgan.model import Model
 from lgan.modules import BaseGAN
-from lgan.modules.options import resolved_seed
+from lgan.modules.options import check_choice, resolved_seed
 from lgan.runs.assembly import assemble, default_module, has_particles, module_of, summary
 from lgan.runs.config import describe_run
 from lgan.runs.folder import RunFolder
@@ -52,6 +52,7 @@ def fit(
     standardize: bool | None = None,
     test_fraction: float | None = None,
     wandb: WandbMode = "offline",
+    wandb_data: bool = False,
     **trainer_options: Any,
 ) -> Model:
     """Train a model of x, or of x given a condition. Held-out rows decide when training ends.
@@ -79,7 +80,8 @@ def fit(
         labels: False ignores the classes that come with images, such as sub-folders.
         standardize: False keeps an array in its own units, as a sphere or a point set needs.
         test_fraction: The share of rows kept for `lgan test`: 0.1 with a run_dir, and else 0.
-        wandb: How a run folder logs to W&B.
+        wandb: How a run folder logs to W&B. Unless it is "off", an active `wandb.run` is used.
+        wandb_data: Also give W&B what shows your rows: pictures, point clouds and the model.
         trainer_options: For Lightning's Trainer. `max_steps` runs exactly that many steps.
             `max_time`, in seconds or in Lightning's forms, counts from the start of this call.
             `devices=N` starts N copies of your script. A notebook forks, and then takes no run_dir.
@@ -88,8 +90,9 @@ def fit(
         The trained model, on the CPU and in eval mode.
     """
     _refuse_unknown(trainer_options)
-    if wandb == "online" and run_dir is None:
-        raise InputError('wandb="online" needs a run_dir, or pass your own logger.')
+    check_choice("wandb", wandb, WandbMode)
+    if (wandb == "online" or wandb_data) and run_dir is None:
+        raise InputError('wandb="online" and wandb_data need a run_dir. Or pass your own logger.')
     options = {"target": target, "kinds": kinds, "bounds": bounds, "size": size, "labels": labels}
     options |= {"given": given, "standardize": standardize, "test_fraction": test_fraction}
     options |= {"groups": groups, "rules": rules}
@@ -113,7 +116,8 @@ def fit(
             trainer.fit(module, data)
         else:
             folder = RunFolder(run_dir)
-            config = describe_run(module, data, latent, trainer_options, folder) | {"wandb": wandb}
+            config = describe_run(module, data, latent, trainer_options, folder)
+            config |= {"wandb": wandb, "wandb_data": wandb_data}
             run = Run(folder, config, module, data, latent, trainer_options)
             with run.opened(from_python=True):
                 _show_columns(module, data, run.trainer.is_global_zero, trainer_options)

@@ -1,10 +1,15 @@
-"""One thread for each test worker and each process that it starts. Triton needs no GPU."""
+"""One thread and the CPU, for each test worker and each process that it starts."""
 
 import os
 
 # Set before torch and NumPy load, which is when they read it.
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ[variable] = "1"
+
+# Many tests compare bits, which only a CPU repeats. `make gpu` asks for CUDA.
+os.environ["DISABLE_MPS"] = "1"
+if os.environ.get("LGAN_TEST_DEVICE") != "cuda":
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 import pytest  # noqa: E402
 import torch  # noqa: E402

@@ -12,8 +12,9 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.utilities import rank_zero_warn
 
-from lgan.atomic import remove_partial_files
+from lgan.atomic import FileInUse, remove_partial_files
 from lgan.callbacks.signals import StopSignals
 from lgan.errors import InputError
 from lgan.modules import BaseGAN
@@ -29,6 +30,9 @@ class Checkpoints(Checkpoint):
     `last.ckpt` is written after the first step, at intervals and at the end. `best.ckpt` is written
     with it whenever held-out rows have chosen new weights. On SIGTERM or Ctrl-C all ranks finish
     the same step, save, and raise SystemExit with 143 or 130. A second Ctrl-C stops at once.
+
+    A save is put off while another program holds the file, as one can on Windows. If it still does
+    at the end, the checkpoint gets a name with its step, and an InputError says so.
 
     Args:
         directory: The folder. A fit that doesn't resume refuses one that holds a checkpoint.
@@ -65,6 +69,7 @@ class Checkpoints(Checkpoint):
             remove_partial_files(self.directory)
         self._saved_step: int | None = None
         self._saved_choice: int | None = None
+        self._is_put_off = False
         self._saved_at = self._polled_at = time.monotonic()
         self._polled_step = self._next_poll = trainer.global_step
         self._signals.catch()
@@ -78,7 +83,8 @@ class Checkpoints(Checkpoint):
             self._stop(trainer, pl_module, stop)
         due = late or (self.every_steps and step % self.every_steps == 0)
         # Saving at the last step keeps the result from a failure in another callback's last hook.
-        if due or self._saved_step is None or pl_module.schedule.finished:
+        is_first = self._saved_step is None and not self._is_put_off
+        if due or is_first or pl_module.schedule.finished:
             self._save(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -107,10 +113,13 @@ class Checkpoints(Checkpoint):
         if trainer.fast_dev_run or trainer.global_step == self._saved_step:
             return
         # In this order, a kill between the two can't leave best.ckpt behind last.ckpt's choice.
-        if module.schedule.chosen_at != self._saved_choice:
-            _write(trainer, self.best_model_path)
-        _write(trainer, self.last_model_path)
-        self._saved_step, self._saved_choice = trainer.global_step, module.schedule.chosen_at
+        is_chosen = module.schedule.chosen_at == self._saved_choice
+        is_chosen = is_chosen or _write(trainer, self.best_model_path)
+        self._is_put_off = not _write(trainer, self.last_model_path)
+        if is_chosen:
+            self._saved_choice = module.schedule.chosen_at
+        if is_chosen and not self._is_put_off:
+            self._saved_step = trainer.global_step
         self._saved_at = time.monotonic()
 
     def _save_ending(self, trainer: Trainer, module: BaseGAN) -> None:
@@ -118,6 +127,13 @@ class Checkpoints(Checkpoint):
             module.stop_early()
             self._saved_step = self._saved_choice = None  # Calibration has changed the model.
         self._save(trainer, module)
+        if self._is_put_off:
+            spare = str(self.directory / f"step-{trainer.global_step}.ckpt")
+            _write(trainer, spare)
+            raise InputError(
+                f"{self.last_model_path} is open in another program, so the result is in {spare}. "
+                "Close the program, and move that file over last.ckpt."
+            )
 
     def _stop(self, trainer: Trainer, module: BaseGAN, number: int) -> NoReturn:
         # Lightning kills this process if it sees a rank that it started exit with an error.
@@ -144,13 +160,17 @@ def _close_process_group() -> None:
         dist.destroy_process_group()
 
 
-def _write(trainer: Trainer, path: str) -> None:
-    """Rank 0 writes. If it can't, every rank raises its error."""
-    failure = None
+def _write(trainer: Trainer, path: str) -> bool:
+    """Rank 0 writes, unless the file is in use. After any other failure, every rank raises it."""
+    failure: InputError | None = None
     try:
         trainer.save_checkpoint(path, weights_only=False)
     except InputError as error:
-        failure = str(error)
+        failure = error
         trainer.strategy.barrier()  # The others wait at the one that ends save_checkpoint.
-    if failure := trainer.strategy.broadcast(failure):
-        raise InputError(failure)
+    failure = trainer.strategy.broadcast(failure)
+    if isinstance(failure, FileInUse):
+        rank_zero_warn(f"{failure} It stays as it is until a later save.")
+    elif failure:
+        raise failure
+    return failure is None

@@ -2,6 +2,7 @@
 
 import io
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import WandbLogger
 
+from lgan.atomic import FileInUse, replacing
 from lgan.data import DataModule
+from lgan.errors import InputError
 from lgan.model import Model
 from lgan.modules import BaseGAN
 
@@ -23,18 +26,21 @@ class Pictures(Callback):
 
     For images it is a grid of samples, or posteriors with their mean and standard deviation.
 
-    A WandbLogger also gets pictures and 3-D point clouds: at step 100, whenever the step has
-    doubled and drawing has so far taken under 5% of the time, and at the end.
-
     Args:
         directory: Where the file goes.
+        wandb_data: Also give a WandbLogger pictures and 3-D point clouds, which show real rows: at
+            step 100, whenever the step has doubled and drawing has so far taken under 5% of the
+            time, and at the end.
     """
 
-    def __init__(self, directory: str | Path) -> None:
-        self.path = Path(directory) / "samples.png"
+    def __init__(self, directory: str | Path, wandb_data: bool = False) -> None:
+        self.path, self.wandb_data = Path(directory) / "samples.png", wandb_data
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._loggers = [logger for logger in trainer.loggers if isinstance(logger, WandbLogger)]
+        loggers = trainer.loggers if self.wandb_data else []
+        self._loggers = [logger for logger in loggers if isinstance(logger, WandbLogger)]
+        if self.wandb_data and trainer.is_global_zero and not self._loggers:
+            raise InputError("wandb_data would have no effect, as nothing logs to W&B.")
         self._due = trainer.global_step + FIRST_STEP
         self._started, self._spent = time.monotonic(), 0.0
 
@@ -61,10 +67,16 @@ class Pictures(Callback):
         # A user's own network may draw from the global generator.
         with torch.random.fork_rng(devices=[]), module.chosen_weights() as model:
             if to_file:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                self.path.write_bytes(render(overview(model, module.data), "png"))
+                self._write(render(overview(model, module.data), "png"))
             for logger in self._loggers:
                 logger.log_metrics(_media(model, module.data), trainer.global_step)
+
+    def _write(self, picture: bytes) -> None:
+        try:
+            with replacing(self.path) as file:
+                file.write(picture)
+        except FileInUse as error:
+            warnings.warn(f"{error} It still shows an earlier model.", stacklevel=2)
 
 
 def _media(model: Model, data: DataModule) -> dict[str, Any]:

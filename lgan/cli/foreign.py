@@ -38,7 +38,7 @@ def distrusting(
     try:
         with fenced(folder and folder.path, named), warnings.catch_warnings():
             # The parser's own list only warns, and its advice is for programmers.
-            warnings.filterwarnings("ignore", r"(?s).*(path denylist|only one Jsonargparse)")
+            warnings.filterwarnings("ignore", r"(?s).*(denylist|JsonargparseDeprecation)")
             yield
     except InputError as error:
         if "No module named" not in str(error):

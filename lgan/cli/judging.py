@@ -27,6 +27,7 @@ from lgan.runs.kept import KeptDataModule
 from lgan.runs.trainers import build_trainer, contained_lightning
 from lgan.runs.training import RECORD_KEY
 from lgan.tables import ReadOptions
+from lgan.training.devices import cuda_fault
 
 # The only classes that a checkpoint may name. Of a module, the name alone reaches the parser.
 OWN_MODULES = (
@@ -84,6 +85,7 @@ def report(words: list[str]) -> None:
     with _opened("report", arguments) as trained:
         from lgan.report import write_report
 
+        cuda_fault()  # A report has no Trainer to hide a card that would fail its optimisers.
         folder = trained.folder
         if out is None and folder is None:
             raise InputError("This report belongs in no run folder: name its file with --out.")

@@ -91,6 +91,12 @@ class CommandLine(LightningCLI):
         add("--run_dir", type=str | None, help="The run folder. By default a new one under runs/.")
         add("--wandb", type=WandbMode, default="offline", help="How to log to Weights & Biases.")
         add(
+            "--wandb_data",
+            type=bool,
+            default=False,
+            help="true also gives W&B what shows your rows: pictures, clouds and the model.",
+        )
+        add(
             "--particles",
             type=ParticleLatent | None,
             help="Options such as --particles.count 50, or null for a fixed latent. "

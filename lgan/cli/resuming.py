@@ -27,6 +27,7 @@ FREE_ON_RESUME = (
     "data.given",
     "python_path",
     "wandb",
+    "wandb_data",
 )
 
 

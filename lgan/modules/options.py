@@ -31,6 +31,7 @@ ADJUSTABLE = (
     *("eps", "penalty", "y_penalty", "score_weight", "kernel"),
 )
 ADJUSTABLE_PARTICLES = ("lr",)
+LEFT_OUT, MOST_LOGGED_ITEMS, MOST_LOGGED_KEYS = "(left out)", 12, 100
 
 
 def check_choice(name: str, value: object, choices: Any) -> None:
@@ -102,6 +103,22 @@ def name_of(part: Any) -> str:
 def own_hyperparameters(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
     """Without LightningCLI's `_instantiator` and `_class_path`, which name things to import."""
     return {name: value for name, value in hyperparameters.items() if not name.startswith("_")}
+
+
+def without_rows(value: Any) -> Any:
+    """Options for a logger. Arrays, tables and long or nested lists may be data, and stay here."""
+    if isinstance(value, Mapping):
+        is_bulk = len(value) > MOST_LOGGED_KEYS
+        return LEFT_OUT if is_bulk else {key: without_rows(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        is_table = any(isinstance(v, list | tuple | Mapping) and not _is_class(v) for v in value)
+        is_bulk = is_table or len(value) > MOST_LOGGED_ITEMS
+        return LEFT_OUT if is_bulk else [without_rows(item) for item in value]
+    return LEFT_OUT if getattr(value, "ndim", 0) else value
+
+
+def _is_class(value: Any) -> bool:
+    return isinstance(value, Mapping) and "class_path" in value
 
 
 def resolved_seed(seed: int | None) -> int:

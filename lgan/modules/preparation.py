@@ -11,9 +11,11 @@ from lightning.pytorch.utilities import rank_zero_info
 from lgan import deadline
 from lgan.errors import InputError
 from lgan.modules import building, evaluating, optimizing, saving
+from lgan.modules.options import without_rows
 from lgan.ranks import Ranks
 from lgan.recipes import ParticlePlan
 from lgan.training.checkpoint_io import use_safe_checkpoint_io
+from lgan.training.devices import check_device
 from lgan.training.gradients import Gradients
 from lgan.training.phases import Phases
 from lgan.training.trainer_options import check_networks, check_trainer
@@ -24,6 +26,7 @@ def attach_callbacks(trainer: Trainer) -> None:
 
     They are callbacks, and not the module's own hooks, so that a subclass may override any hook.
     """
+    check_device(trainer)  # No hook comes before Lightning's first use of CUDA.
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     if not any(isinstance(callback, Preparation) for callback in callbacks):
         callbacks[:0] = [kind() for kind in ATTACHED]
@@ -64,7 +67,9 @@ class Preparation(Callback):
         if trainer.enable_autolog_hparams:
             options = {k: v for k, v in pl_module.hparams.items() if not k.startswith("_")}
             for logger in trainer.loggers:
-                logger.log_hyperparams(options | {"recipe": pl_module.recipe.to_dict()})
+                logger.log_hyperparams(
+                    without_rows(options) | {"recipe": pl_module.recipe.to_dict()}
+                )
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         """Lightning has restored a checkpoint's rates by now, over any that the user changed."""

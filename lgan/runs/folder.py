@@ -5,8 +5,8 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -24,6 +24,13 @@ KEPT_DATA_CLASS = "lgan.runs.kept.KeptDataModule"
 def write_whole(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    """As far as it can. A failure here would hide the error that is being cleaned up after."""
+    for path in paths:
+        with suppress(OSError):
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -92,21 +99,31 @@ class RunFolder:
     @contextmanager
     def claim(self, resume: bool) -> Iterator[None]:
         """Hold the folder for one run. A new run that fails with no checkpoint leaves nothing."""
-        was_there = self.path.exists()
-        with lock_run(self.path):
-            if not resume and (taken := self.entries()):
-                advice = f", or continue it: lgan fit --resume {self.path}" * self.config.exists()
-                raise InputError(
-                    f"{self.path} holds {taken[0].name} already, and a run overwrites nothing. "
-                    f"Choose another run_dir{advice}."
-                )
-            try:
-                yield
-            except Exception:
-                if not resume and not self.last.exists():
-                    for path in self.entries() if was_there else [self.path]:
-                        shutil.rmtree(path) if path.is_dir() else path.unlink()
-                raise
+        is_new, is_emptied, lock = not self.path.exists(), False, self.path / LOCK_NAME
+        try:
+            with lock_run(self.path):
+                if not resume:
+                    self._refuse_earlier_run()
+                try:
+                    yield
+                except Exception:
+                    if is_emptied := not resume and not self.last.exists():
+                        _remove({*self.path.glob("*")} - {lock} if is_new else self.entries())
+                    raise
+        finally:
+            # NFS and Windows keep a folder while a file in it is open, as the lock was until now.
+            if is_new and is_emptied:
+                _remove([lock])
+                with suppress(OSError):
+                    self.path.rmdir()
+
+    def _refuse_earlier_run(self) -> None:
+        if taken := self.entries():
+            advice = f", or continue it: lgan fit --resume {self.path}" * self.config.exists()
+            raise InputError(
+                f"{self.path} holds {taken[0].name} already, and a run overwrites nothing. "
+                f"Choose another run_dir{advice}."
+            )
 
     def read_config(self) -> dict[str, Any]:
         config = read_config(self.config)

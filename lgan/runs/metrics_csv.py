@@ -3,6 +3,8 @@
 import csv
 import io
 import os
+import secrets
+import warnings
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from numbers import Real
@@ -13,13 +15,14 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 
-from lgan.runs.folder import write_whole
+from lgan.atomic import FileInUse, replacing
 
 
 class MetricsCSV(Logger):
     """One row for each step that logged, on disk at once.
 
-    Lightning's CSVLogger buffers rows, and deletes the file when a run resumes.
+    Lightning's CSVLogger buffers rows, and deletes the file when a run resumes. While another
+    program holds the file, as Excel does on Windows, new rows wait in memory.
     """
 
     def __init__(self, path: Path) -> None:
@@ -27,6 +30,7 @@ class MetricsCSV(Logger):
         self.path = path
         self._columns = ["step"]
         self._rows: list[dict[str, str]] = []
+        self._is_behind = False
 
     @property
     def name(self) -> str:
@@ -71,17 +75,43 @@ class MetricsCSV(Logger):
         if at == len(self._rows) or _step(self._rows[at]) != step:
             self._rows.insert(at, {"step": str(step)})
         self._rows[at] |= cells
-        if new_columns := [name for name in cells if name not in self._columns]:
-            self._columns += new_columns
-            self._rewrite()
+        new_columns = [name for name in cells if name not in self._columns]
+        self._columns += new_columns
+        try:
+            with self.path.open("r+b") as file:
+                if not (new_columns or self._is_behind):
+                    file.seek(-len(old_tail), os.SEEK_END)
+                    file.write(self._text(self._rows[at:]).encode())
+                    file.truncate()
+                    return
+        except PermissionError:
+            self._is_behind = True
             return
-        with self.path.open("r+b") as file:
-            file.seek(-len(old_tail), os.SEEK_END)
-            file.write(self._text(self._rows[at:]).encode())
-            file.truncate()
+        except FileNotFoundError:
+            pass
+        self._rewrite()
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        if self._is_behind:
+            self._rewrite()
+        if self._is_behind:
+            self._write(spare := self.path.with_stem(f"{self.path.stem}-{secrets.token_hex(2)}"))
+            warnings.warn(
+                f"{self.path} is open in another program, so the whole log is in {spare}.",
+                stacklevel=2,
+            )
 
     def _rewrite(self) -> None:
-        write_whole(self.path, self._text([{name: name for name in self._columns}, *self._rows]))
+        try:
+            self._write(self.path)
+            self._is_behind = False
+        except FileInUse:
+            self._is_behind = True
+
+    def _write(self, path: Path) -> None:
+        with replacing(path, waits=False) as file:
+            file.write(self._text([{name: name for name in self._columns}, *self._rows]).encode())
 
     def _text(self, rows: Iterable[dict[str, str]]) -> str:
         text = io.StringIO()

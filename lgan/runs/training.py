@@ -16,7 +16,7 @@ from lgan.modules.options import check_choice
 from lgan.runs.folder import FOLDER_VARIABLE, KEPT_DATA_CLASS, RunFolder, environment
 from lgan.runs.kept import keep_data
 from lgan.runs.metrics_csv import MetricsCSV
-from lgan.runs.tracking import WandbMode, log_model, new_run_id, wandb_logger
+from lgan.runs.tracking import WandbMode, log_model, logged_config, new_run_id, wandb_logger
 from lgan.runs.trainers import as_list, build_trainer
 
 RECORD_KEY = "lgan_run"
@@ -26,7 +26,8 @@ class Run:
     """One fit that leaves a run folder. Only rank 0 writes, and only inside `opened`.
 
     Args:
-        config: What config.yaml will hold. Its "wandb" is the mode of W&B.
+        config: What config.yaml will hold. Its "wandb" is the mode of W&B, and "wandb_data" lets
+            W&B have what shows rows.
         options: The Trainer's.
         resume: Continue the run in `folder`, from its last checkpoint if it got as far as one.
     """
@@ -42,6 +43,7 @@ class Run:
         resume: bool = False,
     ) -> None:
         check_choice("wandb", config["wandb"], WandbMode)
+        shares_data = _shares_data(config, options, resume)
         self.folder, self.config, self.resume = folder, config, resume
         self.module, self.data = module, data
         self.first_step = 0
@@ -58,7 +60,7 @@ class Run:
             particles,
             LambdaCallback(on_load_checkpoint=self._on_load, on_save_checkpoint=self._on_save),
             Checkpoints(folder.checkpoints),
-            Pictures(folder.path),
+            Pictures(folder.path, wandb_data=True) if shares_data else Pictures(folder.path),
         )
         if hasattr(self.trainer.strategy.launcher, "get_extra_results"):  # As only those have.
             raise InputError(
@@ -78,7 +80,7 @@ class Run:
                     keep_data(self.data, self.folder.kept_data)
                 self._start_wandb(stack)
                 for logger in self.trainer.loggers:
-                    logger.log_hyperparams(self.config)
+                    logger.log_hyperparams(logged_config(self.config))
             yield
 
     def fit(self) -> None:
@@ -89,7 +91,7 @@ class Run:
         if self.trainer.is_global_zero:
             with self.module.chosen_weights() as model:
                 model.save(self.folder.model)
-            if self._wandb is not None:
+            if self._wandb is not None and self.config["wandb_data"]:
                 log_model(self._wandb, self.folder)
         # Every rank goes on with the caller's script, which may well open the folder next.
         self.trainer.strategy.barrier()
@@ -119,6 +121,15 @@ class Run:
     def _start_wandb(self, stack: ExitStack) -> None:
         loggers, mode = self.trainer.loggers, self.config["wandb"]
         if mode != "off" and not any(isinstance(logger, WandbLogger) for logger in loggers):
-            run_id = self.folder.read_identity()["wandb_id"]
-            self._wandb = stack.enter_context(wandb_logger(self.folder, mode, run_id))
+            self._wandb = stack.enter_context(wandb_logger(self.folder, mode, self.resume))
             self.trainer.loggers = [*loggers, self._wandb]
+
+
+def _shares_data(config: dict[str, Any], options: dict[str, Any], resume: bool) -> bool:
+    if not isinstance(asked := config["wandb_data"], bool):
+        raise InputError(f"wandb_data must be True or False, but got {asked!r}.")
+    has_own = any(isinstance(logger, WandbLogger) for logger in as_list(options.get("logger")))
+    is_logged = has_own or config["wandb"] != "off"
+    if asked and not is_logged and not resume:  # A run may go on with W&B turned off.
+        raise InputError("wandb_data would have no effect, as wandb is off. Leave it out.")
+    return asked and is_logged

@@ -11,12 +11,13 @@ import numpy as np
 from numba import njit, types
 from numba.extending import overload
 
+from lgan.transport.compiled import compiled
 from lgan.transport.tree import Array, Blocks, Tree
 
 APPLY, TRANSPOSE, ROUND_TRIP, SWEEP = range(4)
 # Lists are padded to whole vector registers.
 LANES = 16
-vectorised: Any = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+vectorised: Any = compiled(fastmath=True, error_model="numpy")
 inlined: Any = njit(fastmath=True, error_model="numpy", forceinline=True)
 
 

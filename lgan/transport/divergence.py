@@ -10,7 +10,7 @@ from torch import Tensor
 from lgan.errors import ConvergenceError, InputError
 from lgan.transport.clouds import Cloud, check_positive, checked_clouds, exact_arithmetic
 from lgan.transport.kernels import is_sparse, kernel_for
-from lgan.transport.limits import check_affordable
+from lgan.transport.limits import check_affordable, check_resolvable
 from lgan.transport.problem import Guess, Settings, Solution, solve_pair, solve_self
 from lgan.transport.protocol import KernelFactory
 
@@ -185,12 +185,13 @@ def _solve_precisely(
     """Solve in the clouds' type, or in float64 where float32 can't give the tolerance."""
     balanced = settings.rho is None
     first, second = (cloud.for_solver(x.points.dtype, balanced) for cloud in (x, y))
-    if x.points.dtype == torch.float64 or x.points.device.type == "mps":
-        return solve_terms(first, second, start)
     origins = first.mean(), (second if balanced else first).mean()
     offsets = torch.cat([first.points - origins[0], second.points - origins[1]], 1)
     norms = offsets.square().sum(-1)
-    if 1e-20 < settings.eps < 1e20 and float(norms.amax()) < FLOAT32_SHARPNESS * settings.eps:
+    check_resolvable(squared_radius := float(norms.amax()), settings.eps)
+    if x.points.dtype == torch.float64 or x.points.device.type == "mps":
+        return solve_terms(first, second, start)
+    if 1e-20 < settings.eps < 1e20 and squared_radius < FLOAT32_SHARPNESS * settings.eps:
         result = solve_terms(first, second, start)
         if result.converged and _is_resolved(result, norms.mean(1)):
             return result

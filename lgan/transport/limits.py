@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from lgan.errors import InputError
+from lgan.errors import ConvergenceError, InputError
 from lgan.transport.kernels import is_sparse
 
 # Entries in one pass over a kernel in few dimensions. A core takes about an hour for 50 passes.
@@ -16,6 +16,20 @@ COORDINATES_PER_ENTRY = 32
 # A truncated kernel keeps about the pairs whose squared distance is within this many eps.
 KEPT_EXPONENT = 25
 SAMPLE = 1024
+
+
+class BelowRounding(InputError, ConvergenceError):
+    """Bad input to a solve, and in training a solve that can't converge."""
+
+
+def check_resolvable(squared_radius: float, eps: float) -> None:
+    """The kernel's exponents are squared distances over eps, and must keep a digit in float64."""
+    # An infinite radius has only overflowed float32, and float64 may yet hold it.
+    if eps < (least := torch.finfo(torch.float64).eps * squared_radius) < torch.inf:
+        raise BelowRounding(
+            f"eps={eps:g} is lost in the rounding of these points' squared distances: raise it "
+            f"well above {least:.0e}"
+        )
 
 
 def _share_of_near_pairs(points: Tensor, eps: float) -> float:

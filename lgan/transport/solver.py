@@ -73,7 +73,7 @@ def _solve_stage(
             milestone, rounds_left = worst, patience
         if state.iterations >= limit or not rounds_left or not math.isfinite(worst):
             return False
-        rate = min(1, worst / previous) ** (1 / steps)
+        rate = min(1, worst / previous) ** (1 / steps) if previous else 1
         if not slow and rate > QUICK_RATE and (rate > STALLED_RATE or excess * rate**FEW_STEPS > 1):
             slow, rounds_left = True, patience
         previous, steps = worst, 1 if slow else min(state.block, limit - state.iterations)

@@ -9,8 +9,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from lgan.transport.compiled import compiled
 
 Array = NDArray[Any]
 SMALLEST_BOX = 8
@@ -51,7 +52,7 @@ def in_threads(count: int, work: Callable[[int], Any]) -> list[Any]:
         return [work(0), *others]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _partition(points: Array, order: Array, start: int, stop: int, axis: int, cut: float) -> int:
     middle = start
     for i in range(start, stop):
@@ -64,7 +65,7 @@ def _partition(points: Array, order: Array, start: int, stop: int, axis: int, cu
     return middle if start < middle < stop else (start + stop) // 2
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _split_boxes(tree: Tree, count: int) -> int:
     points, box = tree.points, 0
     while box < count:
@@ -133,7 +134,7 @@ def transport_bound(tree: Tree, batch: int, imbalance: Array) -> Array:
     return np.sqrt(squares[:batch] + moved / np.maximum(spans[:batch], 1e-300))
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _survivors(
     centre: Array, radius: Array, y: Array, heights: Array, depths: Array, columns: Array
 ) -> tuple[Array, int]:
@@ -165,7 +166,7 @@ def _survivors(
     return kept[:count], anchor
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _search(
     tree: Tree, y: Array, heights: Array, depths: Array, columns: Array, first: int, last: int
 ) -> tuple[list[int], list[int], list[Array]]:

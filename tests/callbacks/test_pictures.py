@@ -50,12 +50,14 @@ def run(tmp_path_factory):
         patch.setitem(sys.modules, "matplotlib.pyplot", None)  # Importing it now fails.
         try:
             trained = train(
-                Pictures(folder / "new"), logger=WandbLogger(save_dir=folder, offline=True)
+                Pictures(folder / "new", wandb_data=True),
+                logger=WandbLogger(save_dir=folder, offline=True),
             )
             wandb.finish()
             images = ImageDataModule(np.random.default_rng(0).random((30, 1, 8, 8)))
             logger = WandbLogger(save_dir=folder / "images", offline=True)
-            trainer([Pictures(folder / "images")], logger, 2).fit(InverseGAN(Inpainting()), images)
+            drawing = Pictures(folder / "images", wandb_data=True)
+            trainer([drawing], logger, 2).fit(InverseGAN(Inpainting()), images)
         finally:
             wandb.teardown()
     return folder, *trained

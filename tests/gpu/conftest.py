@@ -1,4 +1,4 @@
-"""These tests need CUDA. LGAN_TEST_DEVICE=cpu or simulated runs their code without it."""
+"""These tests need LGAN_TEST_DEVICE: cuda, or cpu or simulated to run their code without it."""
 
 import os
 
@@ -8,7 +8,8 @@ import torch
 
 @pytest.fixture(scope="session")
 def device():
-    name = os.environ.get("LGAN_TEST_DEVICE", "cuda")
+    if not (name := os.environ.get("LGAN_TEST_DEVICE")):
+        pytest.skip("needs LGAN_TEST_DEVICE")
     if name == "simulated":
         from tests.gpu.simulated import DEVICE
 

@@ -27,6 +27,7 @@ CASES = {
     "global": (lambda: lgan.SinkhornGAN("sinkhorn", **PLAIN), X, None),
     "geomloss": (lambda: lgan.SinkhornGAN("geomloss", **PLAIN), X, None),
     "table": (lambda: lgan.SinkhornGAN(**PLAIN), TABLE, None),
+    "table model": (lambda: lgan.TableGAN(width=8, depth=1, batch_size=32), TABLE, None),
     "kernel score": (lambda: lgan.KernelScoreGAN(**SMALL), X, Y),
     "penalty": (lambda: lgan.ConditionalWGAN("two_sided", depth=1, **SMALL), X, Y),
     "architecture": (lambda: lgan.ConditionalWGAN("architecture", **SMALL), X, Y),
@@ -34,6 +35,7 @@ CASES = {
     "inverse": (lambda: lgan.InverseGAN(Fourier(), **SMALL), IMAGES, None),
     "inverse critic": (lambda: lgan.InverseWGAN(Inpainting(), **SMALL), IMAGES, None),
 }
+QUICK = ("local", "table model", "penalty")
 
 
 def fitted(name, options):
@@ -49,7 +51,9 @@ def samples(model, module):
     return torch.as_tensor(drawn.to_numpy(float) if isinstance(drawn, pd.DataFrame) else drawn)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.quick] * (name in QUICK)) for name in CASES]
+)
 def test_it_trains_tests_resumes_and_samples_as_its_file_does(name, device, options, tmp_path):
     places = set()
     watch = LambdaCallback(

@@ -66,6 +66,7 @@ def test_value_and_gradient_are_within_one_percent(problem, kernel, setting, dev
         assert (result - reference).norm() < 0.01 * reference.norm()
 
 
+@pytest.mark.quick
 def test_weights_warm_starts_and_potentials_stay_on_the_device(device):
     def results(place):
         x, y = (Spiral().sample(n, n).to(place) for n in (250, 300))
