@@ -36,7 +36,7 @@ def distrusting(
     # Lightning lets a config include URLs, and fsspec's chains of protocols.
     set_parsing_settings(config_read_mode_fsspec_enabled=False)
     try:
-        with fenced(folder and folder.path, named), warnings.catch_warnings():
+        with fenced(folder.path if folder else None, named), warnings.catch_warnings():
             # The parser's own list only warns, and its advice is for programmers.
             warnings.filterwarnings("ignore", r"(?s).*(denylist|JsonargparseDeprecation)")
             yield

@@ -59,6 +59,7 @@ def run(tmp_path_factory):
             drawing = Pictures(folder / "images", wandb_data=True)
             trainer([drawing], logger, 2).fit(InverseGAN(Inpainting()), images)
         finally:
+            wandb.finish()  # Or a later fit would adopt the run.
             wandb.teardown()
     return folder, *trained
 

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 
@@ -24,6 +25,7 @@ from lgan.runs import folder as folders
 from lgan.runs.trainers import build_trainer
 from lgan.training.devices import FAULT_VARIABLE, cuda_fault
 
+ROOT = Path(__file__).parents[2]
 X = np.random.default_rng(0).normal(size=(40, 2))
 QUICK = {"max_steps": 2, "enable_progress_bar": False}
 STOCK = QUICK | {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
@@ -195,6 +197,11 @@ def test_the_tests_see_no_accelerator():
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 def test_make_test_runs_on_the_simulated_device():
-    root = Path(__file__).parents[2]
-    plan = subprocess.check_output(["make", "--dry-run", "test"], cwd=root, text=True)
+    plan = subprocess.check_output(["make", "--dry-run", "test"], cwd=ROOT, text=True)
     assert "LGAN_TEST_DEVICE=simulated" in plan
+
+
+def test_the_workflow_tests_the_lowest_versions_and_three_systems():
+    jobs = yaml.safe_load((ROOT / ".github/workflows/ci.yml").read_text())["jobs"]
+    for wanted in ("--resolution lowest-direct", "ubuntu", "macos", "windows"):
+        assert any(wanted in str(job) and "pytest" in str(job) for job in jobs.values())
