@@ -15,6 +15,7 @@ from lgan.latents.smoothing import smoothed_counts
 from lgan.nets.cells import COMPONENTS, IMPOSSIBLE
 
 FAR, APART = 30.0, 1e-5
+MOSTLY_POSITIVE = 0.99
 PROBED_ROWS, PROBED_COLUMNS = 8_000, 100
 # A wave must explain this many times more of some other column than chance does.
 LEAST_SIGNAL = 5.5
@@ -72,6 +73,7 @@ def start_particles(latent: CellParticles, encoding: CellEncoding, x: Tensor) ->
             if scale is not None and last > 1:
                 between = scale((encoding.high[at, : last - 1] + encoding.low[at, 1:last]) / 2)
                 edges[1, 1:last] = between + APART * torch.arange(last - 1)
+    latent.fit_regression(cells)
 
 
 def wanted_counts(encoding: CellEncoding, at: int, counts: Tensor) -> Tensor:
@@ -95,7 +97,9 @@ def _ranks(middles: Tensor, counts: Tensor) -> Tensor:
 def _value_scale(middles: Tensor, counts: Tensor, ordered: int) -> Callable[[Tensor], Tensor]:
     """A smooth map to about unit scale. For positive values, products become sums on it."""
     middles, counts = (part[: ordered if ordered > 1 else None] for part in (middles, counts))
-    least = float(middles.min())
+    is_positive = middles > 0
+    has_logs = counts[is_positive].sum() > MOSTLY_POSITIVE * counts.sum()
+    least = float(middles[is_positive].min()) if has_logs else 0.0
 
     def bent(values: Tensor) -> Tensor:
         return values.clamp(min=least / 2).log() if least > 0 else values
@@ -103,7 +107,7 @@ def _value_scale(middles: Tensor, counts: Tensor, ordered: int) -> Callable[[Ten
     ranks, order = _ranks(middles, counts), middles.argsort()
     low, median, high = np.interp([0.1, 0.5, 0.9], ranks[order], bent(middles)[order])
     unit = (high - low) / 2.5 or float(bent(middles).std()) or 1.0
-    knee = 8.0 if least > 0 else 2.0
+    knee = 24.0 if least > 0 else 2.0
     return lambda values: (knee * ((bent(values) - median) / unit / knee).asinh()).clamp(-12, 12)
 
 

@@ -11,12 +11,14 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, logsigmoid
 
 from lgan.latents.base import Draws, Latent
+from lgan.nets.cell_regression import CellRegression
 from lgan.nets.cells import (
     COMPONENTS,
     IMPOSSIBLE,
     SCALES,
     CellNetwork,
     Masses,
+    around,
     by_component,
     in_mode,
 )
@@ -35,6 +37,9 @@ class Known(NamedTuple):
     cells: Tensor
     mask: Tensor
     complete: bool = False
+
+    def take(self, rows: Tensor) -> "Known":
+        return Known(self.cells[:, rows], self.mask[:, rows], self.complete)
 
 
 class CellParticles(Latent):
@@ -80,6 +85,7 @@ class CellParticles(Latent):
         self.drawn, self.missing, self.copies, self.output_dim = drawn, missing, copies, 3 * dim
         unordered = [size - count for size, count in zip(sizes, ordered, strict=True)]
         self.net, most = CellNetwork(unordered, drawn, FEATURES, width, depth), max(sizes)
+        self.regression = CellRegression(drawn, dim) if self.net.linear.numel() else None
         self.condition = None
         if y_dim:
             self.condition = nn.Linear(y_dim, width, bias=False)
@@ -112,6 +118,11 @@ class CellParticles(Latent):
         """The cells (dim, rows) of encoded rows."""
         return torch.searchsorted(self.ends, x.T.to(self.ends).contiguous())
 
+    def fit_regression(self, cells: Tensor) -> None:
+        if self.regression is not None:
+            values = self._embed(cells, self._resolved(cells), slice(None))[1][1]
+            self.regression.fit(values, cells < self.ordered)
+
     def log_masses(
         self,
         cells: Tensor,
@@ -138,6 +149,9 @@ class CellParticles(Latent):
             sums = sums + self.condition(y.flatten(1))
         hidden = net.hidden(sums, mode, drawn, kept)
         masses, cells = net.masses(hidden, linear, drawn), cells[drawn]
+        if self.regression is not None:
+            unknown = None if given is None else 1 - given
+            masses = around(masses, *self.regression(places[1], unknown, drawn))
         components, unordered = self._log_choices(hidden, masses.logits, cells)
         ordered = (components + self._log_inside(masses, cells)).logsumexp(1)
         return torch.where(cells < self.ordered[drawn], ordered, unordered)
@@ -189,7 +203,7 @@ class CellParticles(Latent):
             if known is not None and not len(rows):
                 continue
             asked = rows if kinds is None else _one_of_each(kinds)
-            masses = self._masses(at, sums[:, asked], places, asked, int(known is not None))
+            masses = self._masses(at, sums[:, asked], places, asked, known)
             masses = masses if adjust is None else adjust(at, masses)
             if known is not None and known.complete and self.missing[at] >= 0:
                 missing = COMPONENTS + self.missing[at] - self.config["ordered"][at]
@@ -207,12 +221,17 @@ class CellParticles(Latent):
                 kinds = kinds if len(found) < SHARED * count else None
         return cells
 
-    def _masses(self, at: int, sums: Tensor, places: Tensor, rows: Any, mode: int) -> Masses:
-        net, own, linear = self.net, slice(at, at + 1), None
+    def _masses(
+        self, at: int, sums: Tensor, places: Tensor, rows: Any, known: Known | None
+    ) -> Masses:
+        net, own, linear, mode = self.net, slice(at, at + 1), None, int(known is not None)
         hidden = net.hidden(sums, mode, own)
         if net.linear.numel() and self.config["ordered"][at]:
             linear = in_mode(net.linear[:, :, own], mode) @ places[:, :, rows]
         masses = net.masses(hidden, linear, own)
+        if self.regression is not None and linear is not None:
+            unknown = None if known is None else (~known.mask[:, rows]).to(places)
+            masses = around(masses, *self.regression(places[1][:, rows], unknown, own))
         logits = net.large_logits(hidden, at) if str(at) in net.large else masses.logits
         return masses._replace(logits=logits[:, : COMPONENTS + net.unordered[at]])
 

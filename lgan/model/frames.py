@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lgan.encoding import Encoding, Tabular
 from lgan.encoding.arrays import as_array
+from lgan.encoding.arrow import with_usable_types
 from lgan.encoding.column import Column
 from lgan.encoding.series import present_column
 from lgan.model.blocks import Blocks, checked_levels, gather, mean_and_quantiles, whole_rows
@@ -33,7 +34,7 @@ def gather_table(blocks: Blocks, rows: int, columns: list[Column]) -> pd.DataFra
 def given_table(given: Any, encoding: Encoding) -> pd.DataFrame:
     """The conditions as the columns that begin each row of output."""
     if isinstance(given, pd.DataFrame):
-        return given
+        return with_usable_types(given)
     if isinstance(encoding, Tabular):
         return encoding.as_table(given)
     rows = as_array(given).reshape(-1, len(encoding.names))

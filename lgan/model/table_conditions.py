@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lgan.encoding import CellEncoding, find_column
+from lgan.encoding.arrow import with_usable_types
 from lgan.encoding.identifiers import made_up
 from lgan.encoding.names import Lookup, listing
 from lgan.encoding.series import as_frame, cell_error, present_column, read_column
@@ -153,11 +154,11 @@ def imputed(frame: Any, encoding: CellEncoding, fill: Callable[[Given], Tensor])
         if all(each is None for each in columns):
             columns[0] = own[:, 0]
         values[rows[at_rows]] = fill(Given(table, columns, known, len(own), has_holes=True))
-    result = frame.copy()
+    result = with_usable_types(frame).copy()
     for at, place in places.items():
         if (empty := holes[:, at].numpy()).any():
             drawn = present_column(values[empty, at].numpy(), encoding.columns[at])
-            result.isetitem(place, _with_draws(frame.iloc[:, place], empty, drawn))
+            result.isetitem(place, _with_draws(result.iloc[:, place], empty, drawn))
     return result
 
 
@@ -168,7 +169,7 @@ def _with_draws(series: pd.Series, holes: np.ndarray, drawn: pd.Series) -> pd.Se
     if isinstance(series.dtype, pd.CategoricalDtype):
         new = pd.Index(drawn.dropna().unique()).difference(series.cat.categories)
         series = series.cat.add_categories(new.tolist())
-    is_whole = series.dtype.kind not in "iu" or not (drawn.dropna() % 1).any()
+    is_whole = series.dtype.kind not in "iu" or not (drawn.dropna().to_numpy(float) % 1).any()
     series = series.copy() if is_whole else series.astype("Float64")
     series.iloc[holes.nonzero()[0]] = drawn.astype(series.dtype).array
     return series

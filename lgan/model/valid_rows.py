@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lgan.errors import InputError
 from lgan.latents import Draws
+from lgan.latents.cell_resampling import resampled_cells
 from lgan.latents.cells import Known
 from lgan.nets.rows import in_eval_mode
 
@@ -74,12 +75,13 @@ def _valid(
 ) -> tuple[Tensor, Tensor]:
     """A row for each of the conditions at `index`, and which of those still break a rule."""
     with in_eval_mode(model):
-        rows, valid = _attempt(model, draws, index, y, given)
+        rows, valid = _attempt(model, draws, index, random, y, given)
         broken, tries, in_vain = (~valid).nonzero()[:, 0], FIRST_TRIES, 0
         while len(broken) and in_vain < HOPELESS_DRAWS and rounds != 0:
             each = max(1, min(tries, 4 * SLICE_ROWS // len(broken)))
             draws = model.latent.draw(len(broken), each, random)
-            more, valid = _attempt(model, draws, index[broken].repeat_interleave(each), y, given)
+            again = index[broken].repeat_interleave(each)
+            more, valid = _attempt(model, draws, again, random, y, given)
             mended, first = valid.view(-1, each).max(1)
             rows[broken[mended]] = more.unflatten(0, (-1, each))[mended, first[mended]]
             in_vain = 0 if mended.any() else in_vain + len(more)
@@ -88,23 +90,33 @@ def _valid(
 
 
 def _attempt(
-    model: "CellModel", draws: Draws, index: Tensor, y: Tensor | None, given: "Given | None"
+    model: "CellModel",
+    draws: Draws,
+    index: Tensor,
+    random: torch.Generator | None,
+    y: Tensor | None,
+    given: "Given | None",
 ) -> tuple[Tensor, Tensor]:
     latent: Any = model.latent
     encoding, index = model.x_encoding, index.to(draws.normals.device)
     values: list[Any] = []
-    known = None
+    known, resamples = None, False
     if given is not None:
         values = [None if each is None else each.to(index.device)[index] for each in given.values]
         cells = latent.cells_of(encoding.encode_columns(values))
         known = Known(cells, given.mask(encoding).to(index.device)[:, index], given.has_holes)
+        # A given column that a rule computes is no part of a row's probability, so weights would
+        # undo it. Holes are mostly few, and weights would take ten times as long as their draws.
+        from_drawn = encoding.rules.following(values, given.known & {*encoding.rules.drawn})[1]
+        resamples = not given.has_holes and given.known <= from_drawn
     uniforms, normals = (part.flatten(0, 1) for part in draws)
     encoded = []
     for at in torch.arange(len(index), device=index.device).split(SLICE_ROWS):
-        some = known and Known(known.cells[:, at], known.mask[:, at], known.complete)
-        cells = latent.draw_cells(
-            uniforms[at], None if y is None else y[index[at]].flatten(1), some
-        )
+        if known and resamples:
+            cells = resampled_cells(latent, known.take(at), random)
+        else:
+            own = None if y is None else y[index[at]].flatten(1)
+            cells = latent.draw_cells(uniforms[at], own, known and known.take(at))
         encoded.append(model.generate(latent.around(cells, normals[at, None]))[:, 0])
     values, valid = encoding.completed(torch.cat(encoded), values, given.known if given else set())
     return torch.stack(values[: len(encoding.columns)], 1).cpu(), valid.cpu()

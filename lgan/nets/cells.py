@@ -31,6 +31,16 @@ class Masses(NamedTuple):
     logits: Tensor
 
 
+def around(masses: Masses, mean: Tensor, spread: Tensor) -> Masses:
+    """With the components on the scale of values moved to `mean`, in units of `spread`."""
+    mean, spread = (
+        by_component(torch.stack([torch.full_like(part, neutral), part]))
+        for part, neutral in ((mean, 0), (spread, 1))
+    )
+    means = torch.addcmul(mean, masses.means, spread)
+    return Masses(means, masses.log_scales + spread.log(), masses.logits)
+
+
 def in_mode(parameter: Tensor, mode: int) -> Tensor:
     """Mode 1 sees fewer rows, so it learns only how it differs from mode 0."""
     return parameter[0] + parameter[1] if mode else parameter[0]
