@@ -46,6 +46,7 @@ def fit(
     kinds: dict[str, str] | None = None,
     bounds: Any = None,
     groups: Any = None,
+    validation: Any = None,
     rules: list[str] | bool | None = None,
     size: int | tuple[int, int] | None = None,
     labels: bool | None = None,
@@ -71,10 +72,12 @@ def fit(
             into it. Without it nothing is written.
         particles: A ParticleLatent, True for the default one, or False for a fixed latent. By
             default the module chooses.
-        kinds: Column name to real, integer, category, date, identifier or ignore.
+        kinds: Column name to real, integer, category, date, duration, identifier or ignore.
         bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
         groups: A column's name, or an array, that says which rows belong together, as one
             patient's do. It is never a feature. By default a repeated identifier does.
+        validation: The rows that stop and calibrate training, and that the test takes its own
+            from: a mask, positions, more rows, or a column of times. See `ArrayDataModule`.
         rules: Rules of a table to keep or remove: see `ArrayDataModule`.
         size: Resize and crop images to this side, or to (height, width).
         labels: False ignores the classes that come with images, such as sub-folders.
@@ -95,7 +98,7 @@ def fit(
         raise InputError('wandb="online" and wandb_data need a run_dir. Or pass your own logger.')
     options = {"target": target, "kinds": kinds, "bounds": bounds, "size": size, "labels": labels}
     options |= {"given": given, "standardize": standardize, "test_fraction": test_fraction}
-    options |= {"groups": groups, "rules": rules}
+    options |= {"groups": groups, "validation": validation, "rules": rules}
     stated = {name: value for name, value in options.items() if value is not None}
     data = _data(x, stated, resolved_seed(seed), run_dir is not None)
     callbacks, found_labels = trainer_options.get("callbacks"), data is not x and labels is None
@@ -160,11 +163,18 @@ def _data(x: Any, stated: dict[str, Any], seed: int, has_folder: bool) -> Any:
     if stated.keys() & {"size", "labels"} or holds_images(x):
         for name in stated.keys() & {"target", "kinds", "groups", "rules"}:
             raise InputError(f"Images have no columns, so leave {name} out.")
+        if "validation" in stated:
+            raise InputError("For a split of your own, give images a DataModule with two loaders.")
         return ImageDataModule(x, **options)
     if not isinstance(x, str | PathLike):
         return ArrayDataModule(x, **options)
-    if not is_name(stated.get("groups", "")):
-        raise InputError("For a file, groups is the name of one of its columns.")
+    groups = stated.get("groups", "")
+    if not (is_name(groups) or (isinstance(groups, list) and all(map(is_name, groups)))):
+        raise InputError("For a file, groups is the name of one of its columns, or a list of them.")
+    if not isinstance(stated.get("validation", ""), str | PathLike):
+        raise InputError(
+            "For a file, validation is the name of one of its columns, or another file."
+        )
     if "given" in stated:
         raise InputError("A file takes no given: name the columns to generate as target.")
     return FileDataModule(str(x), **options)

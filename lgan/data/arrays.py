@@ -6,10 +6,11 @@ from typing import Any
 
 from lgan.data.base import DataModule
 from lgan.data.fitting import fit_condition
-from lgan.data.groups import is_name
+from lgan.data.groups import are_names, is_name
 from lgan.data.raw import RawRows, column_names, pair_rows
 from lgan.data.splitting import Encodings
-from lgan.encoding import find_column, fit_encoding
+from lgan.data.validation import are_more_rows, is_marking_column, with_more_rows
+from lgan.encoding import Tabular, find_column, fit_encoding
 from lgan.encoding.names import Lookup
 from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
@@ -32,6 +33,7 @@ class _ColumnsDataModule(DataModule):
         standardize: bool,
         groups: Any,
         rules: Rules,
+        validation: Any,
     ) -> None:
         super().__init__(test_fraction, seed, standardize)
         self.target = target
@@ -39,9 +41,22 @@ class _ColumnsDataModule(DataModule):
         self.bounds = bounds
         self.groups = groups
         self.rules = rules
+        self.validation = validation
+
+    def _prepared(self, rows: RawRows, read: ReadOptions | None = None) -> RawRows:
+        """With any validation rows added, and the target split from the other columns."""
+        stated = self.validation
+        if is_file(stated):
+            stated = read_table(stated, read)
+        if are_more_rows(stated, rows):
+            rows, stated = with_more_rows(rows, stated)
+        self.validation_rows = stated
+        return rows if self.target is None else _split_target(rows.x, self.target)
 
     def fit_encodings(self, rows: RawRows) -> Encodings:
         grouping = {self.groups: "identifier"} if is_name(self.groups) else {}
+        if is_marking_column(rows, self.validation_rows):
+            grouping[self.validation_rows] = "ignore"
         x_kinds, y_kinds = _by_side((self.kinds or {}) | grouping, rows)
         bounds = self.bounds
         if isinstance(bounds, Mapping):
@@ -51,6 +66,8 @@ class _ColumnsDataModule(DataModule):
                     f"{next(iter(misplaced))!r} is a condition. Only generated columns take bounds."
                 )
         x = fit_encoding(rows.x, kinds=x_kinds, bounds=bounds)
+        if self.target is not None and isinstance(x, Tabular):
+            x.refuse_lost_targets(x_kinds)
         return x, fit_condition(rows.y, x, y_kinds)
 
 
@@ -61,16 +78,21 @@ class ArrayDataModule(_ColumnsDataModule):
         x: What to generate.
         given: The condition of each row of x, matched by position and never by index.
         target: Generate these columns of x given the others. An array's are numbered from 0.
-        kinds: Column name to real, integer, category, date, identifier or ignore.
+        kinds: Column name to real, integer, category, date, duration, identifier or ignore.
         bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
         test_fraction: The share of rows that training never sees, up to 5,000 rows.
         seed: Seeds the split.
         standardize: False keeps an array in its own units, as a sphere or a point set needs.
         groups: The column, or an array, that says which rows belong together, as one patient's
-            do. It is never a feature. By default a repeated identifier does.
+            do. It is never a feature. By default a repeated identifier does. A list of columns
+            groups the rows that agree in all of them, and those stay features.
         rules: Rules of a table to keep beside those that are found, such as "leave >= admit",
             "total = net + tax" or "city -> country". "not a, b" removes the rule that is found
             among those columns, and False looks for none.
+        validation: The rows that stop and calibrate training, in place of random ones. Give a mask
+            or positions of x's rows, more rows (a pair, with `given`), or a column: of True and
+            False, or of times, whose latest tenth is taken. The test rows are then the latest of
+            all, or up to half of those that you give.
     """
 
     def __init__(
@@ -85,12 +107,15 @@ class ArrayDataModule(_ColumnsDataModule):
         standardize: bool = True,
         groups: Any = None,
         rules: Rules = True,
+        validation: Any = None,
     ) -> None:
-        super().__init__(target, kinds, bounds, test_fraction, seed, standardize, groups, rules)
+        super().__init__(
+            target, kinds, bounds, test_fraction, seed, standardize, groups, rules, validation
+        )
         if given is not None and target is not None:
             raise InputError("Pass given or target, not both: target makes the others the given.")
         x = pair_rows(x).x
-        if _are_names(given, column_names(x)):
+        if are_names(given, column_names(x)):
             raise InputError(
                 "given takes the conditions' values, not their names. To condition on columns of "
                 "x, name the others, which are generated, as target."
@@ -98,7 +123,7 @@ class ArrayDataModule(_ColumnsDataModule):
         self._rows = pair_rows(x, given)
 
     def load_rows(self) -> RawRows:
-        return self._rows if self.target is None else _split_target(self._rows.x, self.target)
+        return self._prepared(self._rows)
 
 
 class FileDataModule(_ColumnsDataModule):
@@ -107,17 +132,21 @@ class FileDataModule(_ColumnsDataModule):
     Args:
         path: The file.
         target: Generate these columns given the others. An array's are numbered from 0.
-        kinds: Column name to real, integer, category, date, identifier or ignore.
+        kinds: Column name to real, integer, category, date, duration, identifier or ignore.
         bounds: Column name to the (low, high) that samples never leave, or one pair for an array.
         read: How to read the file, where the guess is wrong.
         test_fraction: The share of rows that training never sees, up to 5,000 rows.
         seed: Seeds the split.
         standardize: False keeps an array in its own units, as a sphere or a point set needs.
         groups: The column that says which rows belong together, as one patient's do. It is
-            never a feature. By default a repeated identifier does.
+            never a feature. By default a repeated identifier does. A list of columns groups the
+            rows that agree in all of them, and those stay features.
         rules: Rules of a table to keep beside those that are found, such as "leave >= admit",
             "total = net + tax" or "city -> country". "not a, b" removes the rule that is found
             among those columns, and False looks for none.
+        validation: The rows that stop and calibrate training, in place of random ones. Name a file
+            of more rows, or a column: of True and False, or of times, whose latest tenth is taken.
+            The test rows are then the latest of all, or up to half of those that you give.
     """
 
     def __init__(
@@ -130,21 +159,24 @@ class FileDataModule(_ColumnsDataModule):
         test_fraction: float = 0.1,
         seed: int = 0,
         standardize: bool = True,
-        groups: str | None = None,
+        groups: list[str] | str | None = None,
         rules: Rules = True,
+        validation: str | Path | None = None,
     ) -> None:
-        super().__init__(target, kinds, bounds, test_fraction, seed, standardize, groups, rules)
+        super().__init__(
+            target, kinds, bounds, test_fraction, seed, standardize, groups, rules, validation
+        )
         self.path = path
         self.read = read
 
     def load_rows(self) -> RawRows:
-        table = read_table(self.path, self.read)
-        return RawRows(table, None) if self.target is None else _split_target(table, self.target)
+        return self._prepared(RawRows(read_table(self.path, self.read), None), self.read)
 
 
-def _are_names(given: Any, names: list[Any]) -> bool:
-    listed = given if isinstance(given, list | tuple) and given else [given]
-    return all(isinstance(name, str) and name in names for name in listed)
+def is_file(validation: Any) -> bool:
+    """Whether it names a file of rows, and not a column."""
+    is_text = isinstance(validation, str)
+    return isinstance(validation, Path) or (is_text and Path(validation).expanduser().is_file())
 
 
 def _split_target(table: Any, target: Target) -> RawRows:

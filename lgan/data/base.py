@@ -14,7 +14,9 @@ from lgan.data.groups import find_groups
 from lgan.data.lazy import EncodedRows, LazyArray
 from lgan.data.measured import Measure, MeasuredRows, take_measurements
 from lgan.data.raw import RawRows, pair_rows
+from lgan.data.recurring import recurring_columns
 from lgan.data.splitting import Encodings, choose_test_rows, unencodable_rows
+from lgan.data.validation import split_as_stated
 from lgan.encoding import (
     CellEncoding,
     Encoding,
@@ -35,8 +37,8 @@ MOST_ONE_HOT_VALUES = 2**24
 class DataModule(LightningDataModule):
     """Splits off test rows, encodes the columns, and makes each batch a function of the step.
 
-    A subclass overrides `load_rows`. There is no validation split: a module holds out part of
-    `train` itself.
+    A subclass overrides `load_rows`. The validation rows are part of `train`: those that
+    `train_validation` marks, or else some that the module holds out at random.
 
     Args:
         test_fraction: The share of rows that training never sees, up to 5,000 rows.
@@ -49,9 +51,13 @@ class DataModule(LightningDataModule):
     found_labels = False
     """Whether the conditions are labels that nobody asked for, and that a model may ignore."""
     groups: Any = None
-    """A column's name, or a value for each row, that says which rows belong together."""
+    """Columns' names, or a value for each row, that say which rows belong together."""
+    validation_rows: Any = None
+    """A mask or positions of the loaded rows, or a column's name: see `ArrayDataModule`."""
     rules: Any = True
     train_groups: Tensor | None = None
+    test_groups: Tensor | None = None
+    train_validation: Tensor | None = None
     x_encoding: Encoding
     y_encoding: Encoding | None
     train: Rows
@@ -202,12 +208,24 @@ class DataModule(LightningDataModule):
         return [*lines, self.split_in_words()]
 
     def split_in_words(self) -> str:
-        return f"Rows: {len(self.train.x):,} to train, {len(self.test.x):,} to test"
+        held = 0 if self.train_validation is None else int(self.train_validation.sum())
+        words = f"Rows: {len(self.train.x) - held:,} to train, "
+        words += f"{held:,} to validate, " * bool(held) + f"{len(self.test.x):,} to test"
+        return words + ", with each group kept whole" * (self.train_groups is not None and not held)
+
+    def unstated_groups(self) -> list[str]:
+        """The columns that show the rows to be grouped, if the split takes no account of that."""
+        self.setup()
+        is_stated = self.train_groups is not None or self.train_validation is not None
+        if is_stated or self.groups is not None or isinstance(self.x_encoding, ImageEncoding):
+            return []
+        return recurring_columns(self.loaded[0])
 
     def fingerprint(self) -> str:
         """A hash of the training rows, which changes when they do."""
         self.setup()
-        return self.loaded[0].digest()
+        held = self.train_validation
+        return self.loaded[0].digest() + ("" if held is None else RawRows(held, None).digest())
 
     def batch(self, step: int, index: Tensor | None = None) -> Rows:
         """The training rows at `index`, or 256 random ones, as this step sees them."""
@@ -277,14 +295,24 @@ class DataModule(LightningDataModule):
         Adopted encodings play no part, so that a later test sees the split that training saw.
         """
         groups = find_groups(rows, self.groups, getattr(self, "kinds", None))
-        if (own := self.load_test_rows()) is not None:
-            self.loaded, self.train_groups = (rows, pair_rows(*own)), groups
+        own, held = self.load_test_rows(), None
+        fraction = self.test_fraction if own is None else 0.0
+        if self.validation_rows is None:
+            is_test = choose_test_rows(len(rows.x), fraction, self.seed, groups)
+        else:  # Groups that were only found yield to the user's split.
+            stated = None if self.groups is None else groups
+            held, is_test = split_as_stated(rows, self.validation_rows, stated, fraction, self.seed)
+            held |= is_test
+        if own is not None:
+            self.loaded = rows, pair_rows(*own)
+            self.train_groups, self.train_validation = groups, held
             return self._fit(rows)
-        is_test = choose_test_rows(len(rows.x), self.test_fraction, self.seed, groups)
         while True:
             train, test = (~is_test).nonzero()[:, 0], is_test.nonzero()[:, 0]
             self.loaded = rows.subset(train), rows.subset(test)
-            self.train_groups = None if groups is None else groups[train]
+            if groups is not None:
+                self.train_groups, self.test_groups = groups[train], groups[test]
+            self.train_validation = None if held is None else held[train]
             encodings = self._fit(self.loaded[0])
             # The only rows of a rare category have to train, or the model couldn't know it.
             if not (stranded := unencodable_rows(rows, test, encodings)):

@@ -19,8 +19,13 @@ def is_name(groups: Any) -> bool:
     return isinstance(groups, str | int)
 
 
+def are_names(values: Any, names: list[Any]) -> bool:
+    listed = values if isinstance(values, list | tuple) and values else [values]
+    return all(isinstance(name, str) and name in names for name in listed)
+
+
 def find_groups(rows: RawRows, stated: Any, kinds: Mapping[str, str] | None) -> Tensor | None:
-    """Each row's group: as `stated` by a column's name or an array, or by a repeated identifier."""
+    """Each row's group: as `stated` by columns' names or an array, or by a repeated identifier."""
     tables = [side for side in rows if hasattr(side, "columns")]
     if stated is None and not tables:
         return None
@@ -32,10 +37,13 @@ def find_groups(rows: RawRows, stated: Any, kinds: Mapping[str, str] | None) -> 
     if is_name(stated):
         name = find_column(stated, [column.name for column in columns])
         found = [next(column for column in columns if column.name == name)]
+    elif are_names(stated, [column.name for column in columns]):
+        table = pd.concat([c.reset_index(drop=True) for c in columns if c.name in stated], axis=1)
+        found = [table.groupby(list(table), dropna=False, sort=False).ngroup()]
     elif stated is not None:
         if np.ndim(stated) != 1 or len(stated) != len(rows.x):
             raise InputError(
-                f"groups must name a column, or have a value for each of the {len(rows.x):,} rows."
+                f"groups must name columns, or have a value for each of the {len(rows.x):,} rows."
             )
         found = [pd.Series(np.asarray(stated))]
     else:

@@ -16,6 +16,7 @@ Encodings = tuple[Encoding, Encoding | None]
 
 MAX_TEST_ROWS = 5_000
 MIN_TRAIN_ROWS = 10
+FEWEST_HELD_OUT = 3
 
 
 class Split(NamedTuple):
@@ -48,11 +49,11 @@ class Split(NamedTuple):
 
 
 def choose_test_rows(
-    total: int, fraction: float, seed: int, groups: Tensor | None = None
+    total: int, fraction: float, seed: int, groups: Tensor | None, fewest_left: int = MIN_TRAIN_ROWS
 ) -> Tensor:
-    """A random mask of test rows, which is empty if too few rows would be left to train."""
+    """A random mask of test rows, which is empty if under `fewest_left` rows would be left."""
     spared = min(round(fraction * total), MAX_TEST_ROWS)
-    if total - spared < MIN_TRAIN_ROWS:
+    if total - spared < fewest_left:
         spared = 0
     random = random_stream(seed, 0, "test split")
     if groups is None:

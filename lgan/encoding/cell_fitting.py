@@ -14,7 +14,6 @@ from lgan.encoding.names import Lookup
 from lgan.encoding.series import as_frame
 from lgan.encoding.spec import Edge, NumberSpec
 from lgan.encoding.table import TableEncoding
-from lgan.rules.find_levels import repeating_columns
 from lgan.rules.finding import find_rules
 from lgan.rules.keeping import Range, Rules
 from lgan.rules.search import Search, Variable
@@ -53,7 +52,7 @@ def fit_cells(
     for at in order:
         cells.append(_cells(at, search, binner, cells if at in drawn else []))
     layout = [name for name in frame.columns if name not in left_out]
-    parts = Rules(search.rules, ranges, drawn), identifiers, layout, repeating_columns(search)
+    parts = Rules(search.rules, ranges, drawn), identifiers, layout
     uncounted = CellEncoding(columns, left_out, cells, *parts)
     _count(uncounted, search)
     return CellEncoding(columns, left_out, cells, *parts)

@@ -63,7 +63,6 @@ class CellEncoding(Tabular):
     Attributes:
         identifiers: Each column that gets made-up values, with their form.
         layout: The names of the modelled columns and the identifiers, in the table's order.
-        repeating: Columns whose values recur together, as the details of a person would.
         ends: Where each cell ends, (encoded columns, cells), from 0 to 1.
     """
 
@@ -82,11 +81,10 @@ class CellEncoding(Tabular):
         rules: Rules,
         identifiers: list[list[Any]],
         layout: list[Any],
-        repeating: list[str],
     ) -> None:
         super().__init__(columns, left_out)
         self.cells, self.rules, self.shape = cells, rules, (len(cells),)
-        self.identifiers, self.layout, self.repeating = dict(identifiers), layout, repeating
+        self.identifiers, self.layout = dict(identifiers), layout
         counts = padded([each.counts or [1] * each.size for each in cells], 0)
         widths = (counts / counts.sum(1, keepdim=True)).clamp(min=NARROWEST)
         widths *= torch.arange(counts.shape[1]) < torch.tensor([[each.size] for each in cells])
@@ -102,13 +100,13 @@ class CellEncoding(Tabular):
 
     @classmethod
     def restore(cls, description: dict[str, Any]) -> Self:
-        plain = (description[name] for name in ("identifiers", "layout", "repeating"))
         return cls(
             [Column.restore(column) for column in description["columns"]],
             description["left_out"],
             [Cells(**each) for each in description["cells"]],
             Rules.restore(description["rules"]),
-            *plain,
+            description["identifiers"],
+            description["layout"],
         )
 
     def describe(self) -> dict[str, Any]:
@@ -120,7 +118,6 @@ class CellEncoding(Tabular):
             "rules": self.rules.describe(),
             "identifiers": list(map(list, self.identifiers.items())),
             "layout": self.layout,
-            "repeating": self.repeating,
         }
 
     def summary(self) -> list[str]:

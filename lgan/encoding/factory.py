@@ -33,7 +33,7 @@ def fit_encoding(
     Args:
         values: One row for each example.
         given: Whether these are conditions, which get neither noise nor bounds.
-        kinds: Column name to "real", "integer", "category", "date" or "ignore".
+        kinds: Column name to "real", "integer", "category", "date", "duration" or "ignore".
         bounds: Column name to (low, high), where None leaves a side to be inferred. Arrays also
             take one pair for all columns, or a list of pairs.
     """

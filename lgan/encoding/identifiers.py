@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lgan.encoding.names import spelling
+from lgan.encoding.names import listing, spelling
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,8 +74,9 @@ def made_up(form: str, serials: np.ndarray) -> Any:
     return "made-up-" + pd.Series(serials).astype(str) + "@example.com" * (form == "email")
 
 
-def repeating_in_words(names: list[str]) -> str:
+def recurring_in_words(names: list[str]) -> str:
     return (
-        f"The same {', '.join(names[:-1])} and {names[-1]} recur together in many rows, so samples "
-        "give back real combinations of them. If those are people, fit again with groups."
+        f"The rows look grouped: the same values of {listing(names)} recur together. Held-out rows "
+        "are then not new, so scores and intervals may be too hopeful for new groups, and samples "
+        "may give real combinations back. If they are people or runs, fit again with groups."
     )

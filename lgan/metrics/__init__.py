@@ -27,7 +27,7 @@ from lgan.metrics.images import averaging_gain, pixel_coverage, psnr, ssim
 from lgan.metrics.neighbours import closeness_to_train, copy_rate, near_copies, precision_recall
 from lgan.metrics.scores import crps, energy_score, spread_error_ratio
 from lgan.metrics.unconditional import evaluate_images, evaluate_samples
-from lgan.metrics.verdicts import verdict
+from lgan.metrics.verdicts import findings, verdict
 
 __all__ = [
     "C2ST",
@@ -53,6 +53,7 @@ __all__ = [
     "evaluate_images",
     "evaluate_model",
     "evaluate_samples",
+    "findings",
     "frechet_distance",
     "frechet_with_floor",
     "interval_coverage",

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lgan.metrics import calibration, images, scores
+from lgan.metrics.chance import count_groups
 from lgan.metrics.features import check_images
 from lgan.metrics.inputs import as_draws, some_rows
 
@@ -17,14 +18,18 @@ ENOUGH_DRAWS = 200
 
 
 def evaluate_conditional(
-    samples: Tensor, truth: Tensor, seed: int = 0, known: Tensor | None = None
+    samples: Tensor,
+    truth: Tensor,
+    seed: int = 0,
+    known: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> dict[str, float]:
     """Score samples (rows, draws, ...) against the held-out truth (rows, ...), in their units.
 
     Columns that are constant, and that the model gets right, are left out: they would pass every
     check and hide the others. So is the coverage of an interval that needs more draws. Where
     `known`, shaped like the truth, is False, a value is not scored. Each column needs a known one.
-    Up to 8 million values are scored.
+    `groups` numbers each row's group, whose rows err together. Up to 8 million values are scored.
 
     Returns:
         `crps`, `energy_score`, `rmse`, `spread_error_ratio` and `tarp`; `coverage_50` and
@@ -57,10 +62,16 @@ def evaluate_conditional(
         "tarp": calibration.tarp(samples, truth, seed),
     }
     counts = known.sum(dim=0)
+    if groups is not None:
+        groups = torch.as_tensor(groups).cpu()[kept].unique(return_inverse=True)[1]
+        results |= count_groups(groups.numpy())
     for name, level, covered in _coverages(samples, truth, known):
         coverage = covered.sum(dim=0) / counts
         worst = ((coverage - level).abs() * counts.sqrt()).argmax()
         results[name], results[f"{name}_worst"] = covered[known].mean(), coverage[worst]
+        if groups is not None and groups.max() > 0:
+            sums = (groups.bincount(each.sum(1).double()) for each in (covered, known))
+            results[f"{name}_error"] = _ratio(*sums)[1]
         if not known.all():
             results[f"{name}_worst_rows"] = counts[worst]
     return {name: float(value) for name, value in results.items()}

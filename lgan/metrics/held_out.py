@@ -4,18 +4,20 @@
 """
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from lgan.encoding import ImageEncoding
+from lgan.encoding import CellEncoding, ImageEncoding, Tabular
 from lgan.errors import InputError
 from lgan.metrics import conditional, unconditional
+from lgan.metrics.broken_rules import check_array_rules, check_rules
 from lgan.metrics.features import Features, read_rows, read_thumbnails
 from lgan.metrics.images import uncertain_pixels
 from lgan.metrics.inputs import some_rows
 from lgan.metrics.predictions import Predicted, evaluate_predicted
+from lgan.metrics.tables import MOST_COMPARED, MOST_VALUES, tables_of
 from lgan.model import Model
 from lgan.model.blocks import gather
 from lgan.model.columns import decoded_columns
@@ -23,7 +25,7 @@ from lgan.model.columns import decoded_columns
 if TYPE_CHECKING:
     from lgan.data import DataModule
 
-FEWEST_SAMPLES = 1_000
+FEWEST_SAMPLES, RULED_ROWS = 3_000, 2_000
 MOST_DRAWS = 1_000
 FEWEST_CASES = 2
 # Of the images that a test generates, which are its main cost, a figure takes this share.
@@ -51,7 +53,9 @@ def evaluate_model(
     data = data.seen_by(model)
     unconditional.require_held_out(data.test.x)
     field = field_of(model, data, seed)
-    return field.score_samples(features) if is_generator(model, data) else field.score_predictions()
+    is_predicted = not is_generator(model, data)
+    results = field.score_predictions() if is_predicted else field.score_samples(features)
+    return results | {f"recurring/{name}": 1.0 for name in data.unstated_groups()}
 
 
 def field_of(model: Model, data: "DataModule", seed: int = 0) -> "Field":
@@ -109,25 +113,54 @@ class Field:
         samples = self.draws(max(enough, min(MOST_DRAWS, budget // len(index))), y).flatten(2)
         # Decoding the encoded truth would pull it inside the model's bounds, and hide those misses.
         truth = encoding.read(self.data.raw_test.take(index).x).flatten(1)
-        return Predicted(samples, truth.to(samples.dtype), decoded_columns(encoding))
+        groups = None if self.data.test_groups is None else self.data.test_groups[index]
+        return Predicted(samples, truth.to(samples.dtype), decoded_columns(encoding), groups)
 
     def ranked(self, predicted: Predicted) -> tuple[Tensor, Tensor, Tensor]:
         """Draws (rows, draws, values), the truth, and which values say anything of calibration."""
-        samples, truth, _ = predicted.numbers(self.seed)
+        samples, truth, *_ = predicted.numbers(self.seed)
         # Constant columns would pass whatever the model does, and hide the others.
         varies = (samples != samples[:1, :1]).any(1).any(0)
         return samples, truth.nan_to_num(), ~truth.isnan() & (varies | ~varies.any())
 
     def score_samples(self, features: Features | None) -> dict[str, float]:
-        train, test = self.data.train.x, self.data.test.x
-        # As many as training rows, which set the floor, so that subsampling adds noise to neither.
-        count = min(max(len(train), FEWEST_SAMPLES), unconditional.row_limit(train.shape[1:]))
-        results = unconditional.evaluate_samples(self.generated(count)[0], train, test, self.seed)
-        repeating = getattr(self.model.x_encoding, "repeating", [])
-        return results | {f"repeating/{name}": 1.0 for name in repeating}
+        data, encoding = self.data, self.model.x_encoding
+        count = min(max(len(data.train.x), FEWEST_SAMPLES), MOST_COMPARED)
+        count = min(count, MOST_VALUES // math.prod(encoding.shape))
+        samples = encoding.present(self.draws(count, None)[0])
+        sets = samples, data.raw_train.x, data.raw_test.x
+        groups = (data.train_groups, data.test_groups)
+        tables = tables_of(decoded_columns(encoding), encoding.read, sets, self.seed, groups)
+        tables = tables._replace(are_alike=data.train_validation is None)
+        points = encoding.encode(samples, self.seed), data.train.x, data.test.x
+        results = unconditional.evaluate_rows(points, tables, self.seed)
+        if not isinstance(encoding, Tabular):
+            return results | check_array_rules(tables)
+        if isinstance(encoding, CellEncoding):
+            return results | check_rules(samples, data.raw_train.x, encoding)
+        return results | self._rules([samples], [_modelled(data.raw_train.x, encoding)])
 
     def score_predictions(self) -> dict[str, float]:
-        return evaluate_predicted(self.predicted(), self.seed)
+        results = evaluate_predicted(self.predicted(), self.seed)
+        data, x, y = self.data, self.model.x_encoding, self.model.y_encoding
+        if not (isinstance(x, Tabular) and isinstance(y, Tabular)):
+            return results
+        # A rule may tie a target to a condition, as when one date follows another.
+        index, encoded = self._cases(RULED_ROWS)
+        drawn, given = x.present(self.draws(1, encoded)), data.raw_test.take(index).y
+        real = [_modelled(*pair) for pair in zip(data.raw_train, (x, y), strict=True)]
+        return results | self._rules([drawn, _modelled(given, y)], real)
+
+    def _rules(self, samples: list[Any], real: list[Any]) -> dict[str, float]:
+        """Of tables that come in parts, side by side. The user may have asked for no search."""
+        import pandas as pd
+
+        joined = [
+            pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+            for parts in (samples, real)
+        ]
+        is_searched = self.data.rules is True and joined[0].columns.is_unique
+        return check_rules(*joined) if is_searched else {}
 
     def _cases(self, count: int) -> tuple[Tensor, Tensor]:
         """The positions and conditions of some held-out rows."""
@@ -184,8 +217,12 @@ class ImageField(Field):
         return unconditional.evaluate_images(samples, train.x, test.x, self.seed, network, labels)
 
     def score_predictions(self) -> dict[str, float]:
-        samples, truth, _ = self.predicted()
+        samples, truth, *_ = self.predicted()
         return conditional.evaluate_image_posterior(samples, truth, self.encoding.span)
+
+
+def _modelled(values: Any, encoding: Tabular) -> Any:
+    return encoding.as_table(values)[[column.name for column in encoding.columns]]
 
 
 def classes_of(y: Tensor | None) -> Tensor:

@@ -85,7 +85,7 @@ def near_copies(samples: Tensor, train: Tensor, held_out: Tensor) -> Tensor:
         slack = 1e3 * _slack(rows, to_held_out) + torch.finfo(rows.dtype).tiny
         return nearest_squared(rows, train).maximum(slack) / to_held_out.maximum(slack)
 
-    honest = ratios(held_out, _radii(held_out, 1)).sort().values
+    honest = ratios(held_out, radii(held_out, 1)).sort().values
     limit = honest[max(1, round(HONEST_NEAR_COPIES * (len(honest) + 1))) - 1]
     return (ratios(samples, nearest_squared(samples, held_out)) < limit).double().mean()
 
@@ -117,16 +117,21 @@ def _slack(points: Tensor, squared_distances: Tensor) -> Tensor:
     return TIE_TOLERANCE * (points.square().sum(dim=1) + squared_distances.abs())
 
 
-def _radii(points: Tensor, k: int) -> Tensor:
-    # The nearest of all is the point itself, hence k + 1.
-    blocks = _squared_distances(points, points)
+def query_limit(rows: int, columns: int) -> int:
+    """A copy shows only if its original is searched, so cut the queries, not the training rows."""
+    return max(250, 10**10 // (rows * (columns + 100)))
+
+
+def radii(points: Tensor, k: int, count: int | None = None) -> Tensor:
+    """The squared distance from each of the first `count` points to its `k`th nearest other."""
+    blocks = _squared_distances(points[:count], points)
     return torch.cat([block.topk(k + 1, largest=False).values[:, -1] for _, block in blocks])
 
 
 def _share_inside(queries: Tensor, points: Tensor, k: int) -> Tensor:
-    radii = _radii(points, k)
-    radii += _slack(points, radii)
-    inside = [(block <= radii).any(dim=1) for _, block in _squared_distances(queries, points)]
+    reach = radii(points, k)
+    reach += _slack(points, reach)
+    inside = [(block <= reach).any(dim=1) for _, block in _squared_distances(queries, points)]
     return torch.cat(inside).double().mean()
 
 

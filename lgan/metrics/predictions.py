@@ -6,9 +6,15 @@ import torch
 from torch import Tensor
 
 from lgan.encoding.column import SECONDS_PER_DAY, Column
+from lgan.metrics.chance import count_groups
 from lgan.metrics.conditional import evaluate_conditional, skill
+from lgan.metrics.probabilities import check_probabilities
+from lgan.metrics.shares import check_shares
+from lgan.metrics.tables import MOST_COLUMNS, Tables, Values
 from lgan.model.columns import level_codes, level_shares
 from lgan.randomness import random_stream
+
+SHARED_DRAWS = 10
 
 
 class Predicted(NamedTuple):
@@ -20,10 +26,11 @@ class Predicted(NamedTuple):
     samples: Tensor
     truth: Tensor
     columns: list[Column]
+    groups: Tensor | None = None
 
     def only(self, chosen: list[int]) -> "Predicted":
         columns = [self.columns[at] for at in chosen]
-        return Predicted(self.samples[..., chosen], self.truth[:, chosen], columns)
+        return Predicted(self.samples[..., chosen], self.truth[:, chosen], columns, self.groups)
 
     def categories(self) -> list[tuple[Tensor, Tensor]]:
         """For each category that can vary, probabilities (rows, levels) and true codes (rows,)."""
@@ -38,7 +45,7 @@ class Predicted(NamedTuple):
     def numbers(self, seed: int = 0) -> "Predicted":
         """The columns that can be scored as numbers, with dates in days and no missing draw."""
         usable = (~self.truth.isnan()).any(0) & (~self.samples.isnan()).flatten(0, 1).any(0)
-        samples, truth, columns = self.only(
+        samples, truth, columns, groups = self.only(
             [at for at, c in enumerate(self.columns) if c.kind != "category" and usable[at]]
         )
         for at, column in enumerate(columns):
@@ -48,28 +55,49 @@ class Predicted(NamedTuple):
                 truth[:, at] *= unit
             if column.missing_share:
                 samples[..., at] = _filled(samples[..., at], seed)
-        return Predicted(samples, truth, columns)
+        return Predicted(samples, truth, columns, groups)
 
 
 def evaluate_predicted(predicted: Predicted, seed: int = 0) -> dict[str, float]:
     """Score numbers and dates where the truth is known, and categories by their probabilities."""
-    results = {"rows": float(len(predicted.truth))}
-    samples, truth, columns = predicted.numbers(seed)
+    own = None if predicted.groups is None else predicted.groups.numpy()
+    results = {"rows": float(len(predicted.truth))} | count_groups(own)
+    real = Values(predicted.truth[:, :MOST_COLUMNS].double().numpy(), own)
+    drawn = predicted.samples[:, :SHARED_DRAWS, :MOST_COLUMNS].flatten(0, 1).double().numpy()
+    results |= check_shares(Tables(predicted.columns[:MOST_COLUMNS], drawn, real.first(0), real))
+    samples, truth, columns, groups = predicted.numbers(seed)
     if columns:
         known = ~truth.isnan()
         if not (rows := known.any(1)).all():
             samples, truth, known = samples[rows], truth[rows], known[rows]
-        results |= evaluate_conditional(samples, truth, seed, known)
+            groups = None if groups is None else groups[rows]
+        results |= evaluate_conditional(samples, truth, seed, known, groups)
     if categories := predicted.categories():
         results |= _score_categories(categories, predicted.samples.shape[1])
+        results |= _calibration(predicted, real.independent / len(real.rows))
     optional = [
         at for at, c in enumerate(predicted.columns) if c.missing_share and c.kind != "category"
     ]
     if optional:
-        samples, truth, _ = predicted.only(optional)
+        samples, truth, *_ = predicted.only(optional)
         results["missing"] = float(samples.isnan().double().mean())
         results["missing_real"] = float(truth.isnan().double().mean())
-    return results
+    return {name: float(value) for name, value in results.items()}
+
+
+def _calibration(predicted: Predicted, worth: float) -> dict[str, float]:
+    """Of each category's probabilities. `calibration_error` is that of the worst."""
+    chosen = [at for at, column in enumerate(predicted.columns) if column.kind == "category"]
+    results, errors, draws = {}, [], predicted.samples.shape[1]
+    for at in chosen:
+        column = predicted.columns[at]
+        shares = level_shares(predicted.samples[..., at], column).double().numpy()
+        codes = level_codes(predicted.truth[:, at], column).numpy()
+        # A level that no draw has may still be as likely as half a draw.
+        chances = shares.clip(0.5 / draws, 1 - 0.5 / draws)
+        results |= check_probabilities(column, chances, codes, worth, len(chosen))
+        errors.append(results["calibration_error"])
+    return results | {"calibration_error": max(errors)}
 
 
 def _filled(draws: Tensor, seed: int) -> Tensor:

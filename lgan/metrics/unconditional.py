@@ -8,11 +8,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from lgan.encoding.tabular import is_table
 from lgan.errors import ConvergenceError, InputError
-from lgan.metrics import classifier, neighbours
+from lgan.metrics import neighbours
+from lgan.metrics.broken_rules import check_array_rules, check_rules
+from lgan.metrics.chance import count_groups
+from lgan.metrics.classifier import check_classifier
+from lgan.metrics.dependence import check_dependence
 from lgan.metrics.divergence import default_eps
 from lgan.metrics.features import (
     Features,
@@ -24,7 +30,10 @@ from lgan.metrics.features import (
 )
 from lgan.metrics.floors import with_floors
 from lgan.metrics.frechet import frechet_distance
-from lgan.metrics.inputs import as_clouds, some_rows
+from lgan.metrics.inputs import as_clouds, as_points, some_rows
+from lgan.metrics.leaks import check_leaks
+from lgan.metrics.shares import check_shares
+from lgan.metrics.tables import Tables, cells_of, numbered_columns, tables_of
 from lgan.transport import sinkhorn_divergence
 
 # The rows of a set at some positions, in the form in which their distances are taken.
@@ -35,7 +44,6 @@ MAX_SET_VALUES = 50_000_000
 MAX_READ_VALUES = 200_000_000
 MAX_SEARCHED_ROWS, MAX_SEARCHED_VALUES = 200_000, 20_000_000
 MAX_TRANSPORT_ROWS = 1_000
-MAX_CLASSIFIED_COLUMNS = 500
 NEIGHBOURS = 3
 
 
@@ -47,23 +55,44 @@ class Labels(NamedTuple):
     test: Tensor
 
 
-def evaluate_samples(
-    samples: Tensor, train: Tensor, test: Tensor, seed: int = 0
-) -> dict[str, float]:
+def evaluate_samples(samples: Any, train: Any, test: Any, seed: int = 0) -> dict[str, float]:
     """Compare unconditional samples with held-out rows, beside what the training rows score.
 
-    The samples should be independent draws, as real rows are. Up to 2,000 samples and held-out
-    rows are scored (1,000 by the divergence), and the classifier sees up to 500 columns, chosen at
-    random. Copies are looked for among up to 200,000 training rows or 20 million values.
+    The sets are DataFrames or arrays. Images (rows, C, H, W) go to `evaluate_images`. The samples
+    should be independent draws, as real rows are. Distances are taken on up to 2,000 samples and
+    held-out rows (1,000 for the divergence), and up to 500 columns are checked, chosen at random.
+    Copies are looked for among up to 200,000 training rows or 10 million values.
 
     Returns:
         `sinkhorn`, `precision` and `recall`, each with a `_floor` that the training rows score;
         `sinkhorn_floor_max`, the highest floor over four deals of the real rows; `sinkhorn_eps`;
-        `c2st`; `copy_rate`; `closeness_to_train`; and the counts `rows`, `c2st_rows`,
-        `closeness_rows`, `searched_rows` and `train_rows`. A metric that the sets are too small
-        for, or whose solve did not converge, is left out.
+        `c2st` and `c2st_auc`; `copy_rate`; `closeness_to_train`; and counts, whose keys end in
+        `rows`. A metric that the sets are too small for, or whose solve did not converge, is left
+        out. A fault that names a column has a key of its own, such as `share/smoker is True`.
     """
     require_held_out(test)
+    sets: Sequence[Any] = samples, train, test
+    if len({is_table(each) for each in sets}) > 1:
+        raise InputError("samples, train and test must all be DataFrames, or all be arrays.")
+    if is_table(train):
+        from lgan.encoding.series import as_frame
+
+        sets = tuple(map(as_frame, sets))
+        cells = cells_of(sets[1])
+        tables = tables_of(cells.columns, cells.read, sets, seed)
+        results = check_rules(sets[0], sets[1], cells)
+        return evaluate_rows([cells.encode(each, seed) for each in sets], tables, seed) | results
+    if np.ndim(train) == 4:
+        return evaluate_images(*sets, seed)
+    points = [torch.as_tensor(each).detach().cpu() for each in sets]
+    as_clouds(**dict(zip(("samples", "train", "test"), (p[:1] for p in points), strict=True)))
+    tables = tables_of(numbered_columns(points[1][0].numel()), as_points, points, seed)
+    return evaluate_rows(points, tables, seed) | check_array_rules(tables)
+
+
+def evaluate_rows(points: Sequence[Tensor], tables: Tables, seed: int) -> dict[str, float]:
+    """From the three sets in the form in which distances are taken, and as named columns."""
+    samples, train, test = points
     generated, held_out = _scored_rows(samples, test, seed)
     samples, searched, test = as_clouds(
         samples=read_rows(samples, generated),
@@ -73,9 +102,12 @@ def evaluate_samples(
     results: dict[str, Any] = {"rows": len(test), "train_rows": len(train)}
     with suppress(ConvergenceError):
         results |= _sinkhorn(samples, searched, test, seed)
-    results |= _support(samples, searched, test) | _classified(samples, test, seed)
-    queries = _query_limit(searched)
+    queries = neighbours.query_limit(*searched.shape)
+    results |= _support(samples, searched, test)
     results |= _copying(samples[:queries], searched, test[:queries])
+    for check in check_classifier, check_shares, check_dependence, check_leaks:
+        results |= check(tables)
+    results |= count_groups(tables.test.groups)
     return {name: float(value) for name, value in results.items()}
 
 
@@ -96,10 +128,11 @@ def evaluate_images(
 
     Returns:
         From the features, `frechet`, `precision` and `recall`, each with a `_floor` that as many
-        training images score, and `frechet_floor_max`, the highest over random deals. From
-        thumbnails of up to 1,024 values, `copy_rate`, `closeness_to_train` and `near_copies`. With
-        `labels`, `class_agreement`, the share of samples whose nearest training image is of their
-        class, and its `_floor`, which held-out images score. Keys that end in `rows` are counts.
+        training images score, `frechet_floor_max`, the highest over random deals, and `c2st`.
+        From thumbnails of up to 1,024 values,
+        `copy_rate`, `closeness_to_train` and `near_copies`. With `labels`, `class_agreement`, the
+        share of samples whose nearest training image is of their class, and its `_floor`, which
+        held-out images score. Keys that end in `rows` are counts.
     """
     check_images(2, samples=samples, train=train, test=test)
     generated, held_out = _scored_rows(samples, test, seed)
@@ -117,7 +150,12 @@ def evaluate_images(
     results |= _beside_floors("frechet", distances) | {"frechet_rows": size}
     results |= _support(ours, honest, theirs)
 
-    generated, held_out = (rows[: _query_limit(known)] for rows in (generated, held_out))
+    sides = ours, honest, theirs
+    tables = tables_of(numbered_columns(ours[0].numel()), as_points, sides, seed)
+    results |= check_classifier(tables, names_columns=False)
+
+    queries = neighbours.query_limit(len(known), known[0].numel())
+    generated, held_out = (rows[:queries] for rows in (generated, held_out))
     ours, theirs = read_thumbnails(samples, generated), read_thumbnails(test, held_out)
     results |= _copying(ours, known, theirs)
     results["near_copies"] = neighbours.near_copies(ours, known, theirs)
@@ -182,21 +220,6 @@ def _support(samples: Tensor, train: Tensor, test: Tensor) -> dict[str, Tensor]:
             precision, recall = neighbours.precision_recall(cloud[:size], test, NEIGHBOURS)
             results |= {f"precision{suffix}": precision, f"recall{suffix}": recall}
     return results
-
-
-def _classified(samples: Tensor, test: Tensor, seed: int) -> dict[str, Any]:
-    if (paired := min(len(samples), len(test))) < classifier.MIN_ROWS:
-        return {}
-    # A round of boosting costs in proportion to the columns, however few the rows are.
-    columns = some_rows(test.T, MAX_CLASSIFIED_COLUMNS, seed, "classified columns")
-    rounds = min(1_000, 100 * MAX_CLASSIFIED_COLUMNS // len(columns))
-    accuracy = classifier.c2st(samples[:, columns], test[:, columns], seed, rounds)
-    return {"c2st": accuracy, "c2st_rows": paired}
-
-
-def _query_limit(train: Tensor) -> int:
-    """A copy shows only if its original is searched, so cut the queries, not the training rows."""
-    return max(250, 10**10 // (len(train) * (train[0].numel() + 100)))
 
 
 def _copying(samples: Tensor, train: Tensor, test: Tensor) -> dict[str, Any]:

@@ -5,10 +5,12 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
+from lightning.pytorch.utilities import rank_zero_warn
 from torch import nn
 
 from lgan.data import DataModule
 from lgan.data.loaders import LoaderRows
+from lgan.encoding.identifiers import recurring_in_words
 from lgan.errors import InputError
 from lgan.latents import ConditionalParticles, FixedLatent, Latent
 from lgan.latents.start import random_particles
@@ -126,13 +128,16 @@ def _start(
     if module.conditional not in (None, data.y_encoding is not None):
         need = "needs conditions" if module.conditional else "takes no conditions"
         raise InputError(f"{type(module).__name__} {need} (given, or a target), unlike this data.")
-    held_out = min(
-        int(len(data.train.x) * module.hparams.validation_fraction), module.most_held_out
-    )
+    held_out = _held_out_count(module, data)
     if encodings:
         refuse_lost_rows(data)
     if earlier and earlier.ensemble:  # Each fold of the ensemble needs rows to hold out.
         held_out = min(held_out, len(data.train.x) // earlier.ensemble.folds)
+        if earlier.ensemble.folds > 1 and data.train_validation is not None:
+            raise InputError(
+                "init is an ensemble whose members hold out different rows, so it can't take "
+                "validation. Leave that out, or give it to the first fit too."
+            )
     module.source = source = Source(data, seed, held_out, module.ranks.count)
     if source.loader_rows:
         _refuse_batch_options(module, source.loader_rows)
@@ -149,6 +154,7 @@ def _start(
         loader_rows=source.loader_rows,
         fresh=data.fresh,
         assignable=not (data.fresh or source.loader_rows),
+        own_validation=data.train_validation is not None,
         trained=earlier,
     )
     setting = module.describe_rows(setting)
@@ -161,6 +167,17 @@ def _start(
     for name in module.parts.keys() & {"generator", "critic", "cost"} - module.used_parts:
         raise InputError(f"{type(module).__name__}'s own build_ hook ignores the argument {name}.")
     take_recipe(module, module.recipe)
+
+
+def _held_out_count(module: "BaseGAN", data: DataModule) -> int:
+    if data.train_validation is None:
+        if names := data.unstated_groups():
+            rank_zero_warn(recurring_in_words(names))
+        count = int(len(data.train.x) * module.hparams.validation_fraction)
+    else:
+        options.refuse_unused(module, ["validation_fraction"], "validation names the rows")
+        count = int(data.train_validation.sum())
+    return min(count, module.most_held_out)
 
 
 def _new_model(module: "BaseGAN", setting: Setting, data: DataModule) -> None:

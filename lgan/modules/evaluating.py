@@ -43,9 +43,11 @@ def test(module: "BaseGAN", batch: Any, batch_idx: int) -> None:
     if not isinstance(batch, Rows):
         log_score(module, "test/score", module.rows(batch), batch_idx)
         return
-    # Every rank evaluates all the rows with the same draws, so no row counts twice.
+    # One rank evaluates all the rows, as ranks that round differently could find other faults.
     with torch.autocast(module.device.type, enabled=False):
-        results = evaluate_model(module.model, module.data, _seed(module))
+        is_first = module.trainer.is_global_zero
+        results = evaluate_model(module.model, module.data, _seed(module)) if is_first else {}
+    results = module.trainer.strategy.broadcast(results)
     results = {f"test/{name}": value for name, value in results.items()}
     module.log_dict(results, batch_size=1, sync_dist=True, reduce_fx="max")
 

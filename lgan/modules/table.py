@@ -1,7 +1,6 @@
 """The model of a table: particles that are cells, and a generator with them as its condition."""
 
 import math
-import warnings
 from os import PathLike
 from typing import Any
 
@@ -11,7 +10,6 @@ from torch import Tensor
 from lgan.data import DataModule, Rows
 from lgan.data.splitting import Encodings
 from lgan.encoding import CellEncoding, Encoding
-from lgan.encoding.identifiers import repeating_in_words
 from lgan.latents import CellParticles, Latent
 from lgan.latents.cell_start import empty_particles, start_particles
 from lgan.model import Model, TableModel
@@ -123,8 +121,6 @@ class TableGAN(BaseGAN):
         latent, encoding = self.model.latent, self.model.x_encoding
         assert isinstance(latent, CellParticles)
         assert isinstance(encoding, CellEncoding)
-        if encoding.repeating:
-            warnings.warn(repeating_in_words(encoding.repeating), stacklevel=1)
         if from_scratch:
             start_particles(latent, encoding, self.source.x[self.source.split.rest[:10_000]])
 

@@ -151,6 +151,8 @@ def _mixture_density(setting: Setting) -> tuple[Ensemble, Ensemble | None, tuple
     members = max(1, min(ENSEMBLE_ROWS // rows, MOST_MEMBERS)) if has_folds else 1
     repeats = 2 if members >= 4 else 1
     folds = min(members // repeats, setting.rows // setting.held_out) if setting.held_out else 1
+    if setting.own_validation:
+        folds, repeats = 1, min(members, MOST_MEMBERS // 4)
     count = setting.particles.count or _particle_count(dim, rows)
     ensemble = Ensemble(count, folds, repeats, *((48, 2) if members > 4 else (96, 3)))
     ensemble = (setting.trained and setting.trained.ensemble) or ensemble

@@ -73,6 +73,7 @@ class Setting:
         loader_rows: The rows in a batch of the user's loader. None for an lgan DataModule.
         fresh: Whether every step has new rows.
         assignable: Whether each row can be given to a particle once and for all.
+        own_validation: Whether the user chose the held-out rows, so that no network may see them.
         rescale_x, rescale_y: Whether the rows are in units of their own, far from unit scale.
         rank, variance: The directions in which x varies, and its total variance.
         bandwidth, spread: The finest detail of x given y, and its standard deviation.
@@ -92,6 +93,7 @@ class Setting:
     loader_rows: int | None = None
     fresh: bool = False
     assignable: bool = True
+    own_validation: bool = False
     rescale_x: bool = False
     rescale_y: bool = False
     rank: int = 1

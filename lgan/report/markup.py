@@ -18,7 +18,9 @@ h1 { margin-bottom: 0; }
 h2 { font-size: 1.2em; margin: 1.6em 0 0.3em; }
 p { color: #555; margin: 0.3em 0 0.8em; }
 ul { padding-left: 1.2em; margin: 0; }
-ul.verdict { background: #f1f6fa; border-left: 4px solid #0072b2; padding: 0.8em 1em 0.8em 2em; }
+ul.verdict, ul.faults { padding: 0.8em 1em 0.8em 2em; }
+ul.verdict { background: #f1f6fa; border-left: 4px solid #0072b2; }
+ul.faults { background: #fdf3ec; border-left: 4px solid #d55e00; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin-bottom: 1em; }
 th, td { border-bottom: 1px solid #ddd; padding: 0.25em 0 0.25em 1.6em; text-align: right; }
 th:first-child, td:first-child { padding-left: 0; text-align: left; }

@@ -4,10 +4,11 @@ import math
 
 from lgan.data import DataModule
 from lgan.metrics import evaluate_model
+from lgan.metrics.faults import Results
 from lgan.metrics.features import THUMBNAIL_VALUES
 from lgan.metrics.held_out import field_of, is_generator, makes_images
 from lgan.metrics.predictions import evaluate_predicted
-from lgan.metrics.verdicts import Results, verdict
+from lgan.metrics.verdicts import findings
 from lgan.model import Model
 from lgan.report import markup
 
@@ -21,6 +22,7 @@ METRICS = {
     "precision": ("Samples among held-out rows (precision)", ".0%", ""),
     "recall": ("Held-out rows reached (recall)", ".0%", ""),
     "c2st": ("Accuracy of a real-or-generated classifier", ".0%", "50%"),
+    "c2st_auc": ("Its AUC", ".2f", "0.50"),
     "copy_rate": ("Copy rate", ".2f", "0.50"),
     "closeness_to_train": ("Nearer to training rows than held-out rows are", ".0%", "50%"),
     "near_copies": ("Samples that hug a training image", ".0%", "5%"),
@@ -39,6 +41,7 @@ METRICS = {
     "tarp": ("Largest gap in joint coverage (TARP)", ".0%", "0%"),
     "accuracy": ("Accuracy of the likeliest category", ".0%", "higher"),
     "brier": ("Brier score of categories", ".3g", "lower"),
+    "calibration_error": ("Mean error of the likeliest category's probability", ".1%", "0%"),
 }
 HEADLINES = {
     "sinkhorn": "Sinkhorn divergence",
@@ -60,9 +63,12 @@ def judgement(model: Model, baseline: Model, data: DataModule, seed: int) -> lis
         for key, (label, spec, ideal) in METRICS.items()
         if key in ours
     ]
-    units = _units(model, generates)
+    units, found = _units(model, generates), findings(ours)
+    faults = [finding.text for finding in found if finding.severity]
+    others = [finding.text for finding in found if not finding.severity]
     parts = [
-        markup.bullets([*_comparison(ours, theirs, rival), *verdict(ours)], "verdict"),
+        markup.bullets(faults, "faults") * bool(faults),
+        markup.bullets([*_comparison(ours, theirs, rival), *others], "verdict"),
         markup.heading("Scores on held-out rows"),
         markup.paragraph(f"The baseline is {rival}, fitted to the same encoded rows. {units}"),
         markup.table(("", "Model", "Baseline", "Real rows" if generates else "Ideal"), rows),

@@ -11,7 +11,6 @@ PROBED_ROWS, MOST_PAIRED, MOST_LEVELS = 3_000, 30, 128
 # A lookup may leave out this share of the rows, as too few hold their keys. It may misread a far
 # smaller share of those that don't have the commonest answer, as real tables have slips.
 UNCOVERED, MISREAD = 0.02, 0.001
-FEWEST_RECORDS = 10
 LevelLists = dict[int, list[float]]
 
 
@@ -70,18 +69,6 @@ def lookup(
     rule.keys = (pairs[kept] // size).astype(float).tolist()
     rule.answers = [levels[target][answer] for answer in pairs[kept] % size]
     return rule
-
-
-def repeating_columns(search: Search) -> list[str]:
-    """Three or more columns that match one to one, as the details of a recurring person do."""
-    twins: dict[int, list[int]] = {}
-    for rule in search.rules:
-        if not (isinstance(rule, Lookup) and len(rule.columns) == 2):
-            continue
-        if len(set(rule.answers)) > max(FEWEST_RECORDS, 0.8 * len(rule.keys)):
-            twins.setdefault(rule.columns[0], rule.columns[:1]).append(rule.columns[1])
-    most = max(twins.values(), key=len, default=[])
-    return [search[column].name for column in sorted(most)] if len(most) > 2 else []
 
 
 def find_exclusions(search: Search, levels: LevelLists) -> None:

@@ -66,7 +66,7 @@ class CellLikelihood:
             counts.scatter_add_(1, cells, torch.ones_like(cells, dtype=counts.dtype))
         rows = min(MOST_CALIBRATED, max(FEWEST_CALIBRATED, CALIBRATED_VALUES // latent.dim))
         uniforms = latent.draw(rows, 1, module.random("calibration", 0)).uniforms[:, 0]
-        order = source.split.order[torch.arange(rows) % len(source.x)]
+        order = source.split.order[torch.arange(rows) % len(source.split.order)]
         y = None if source.y is None else source.take(order, like).y.flatten(1)  # type: ignore[union-attr]
         encoding: Any = module.model.x_encoding
         with torch.autocast(like.device.type, enabled=False):

@@ -12,7 +12,7 @@ from lgan.data.groups import shuffled_groups
 from lgan.data.loaders import LoaderRows, is_label, unpack
 from lgan.data.measured import Measure, take_measurements
 from lgan.data.seeding import seeded_globals
-from lgan.data.splitting import Split
+from lgan.data.splitting import FEWEST_HELD_OUT, Split
 from lgan.encoding import ArrayEncoding, CellEncoding, Encoding, ImageEncoding
 from lgan.encoding.cells import refuse_other_rows
 from lgan.errors import InputError
@@ -22,8 +22,6 @@ from lgan.nets import is_image
 from lgan.randomness import random_stream
 from lgan.ranks import Ranks
 from lgan.recipes.sizes import most_judged, rows_within
-
-FEWEST_HELD_OUT = 3
 
 
 class Source:
@@ -43,7 +41,12 @@ class Source:
         else:
             self.loader_rows = None
             random = random_stream(seed, 0, "validation split")
-            if data.train_groups is None:
+            if (is_held := data.train_validation) is not None:
+                # Validation rows beyond those that are scored stay out of training too.
+                held, rest = is_held.nonzero()[:, 0], (~is_held).nonzero()[:, 0]
+                held, rest = (at[torch.randperm(len(at), generator=random)] for at in (held, rest))
+                order = torch.cat([held[:held_out], rest])
+            elif data.train_groups is None:
                 order = torch.randperm(rows, generator=random)
             else:
                 order, held_out = shuffled_groups(data.train_groups, held_out, random)

@@ -98,7 +98,7 @@ def test_conditional_faults_are_named(spread, uses_condition, phrase):
 def test_the_same_gap_is_chance_on_few_rows_and_a_fault_on_many():
     results = {"crps": 1, "tarp": 0, "columns": 1, "coverage_90": 0.8, "coverage_90_worst": 0.8}
     assert "80% of held-out rows: chance" in verdict(results | {"rows": 30})[-2]
-    assert "too narrow" in verdict(results | {"rows": 300})[-1]
+    assert "too narrow" in verdict(results | {"rows": 300})[0]
 
 
 def test_constant_columns_do_not_dilute_a_fault():
@@ -122,8 +122,6 @@ def test_the_verdict_says_when_only_some_rows_were_searched(monkeypatch):
     assert "100 of the 300 training rows" in words(evaluate_samples(TEST + 0.1, TRAIN, TEST))
 
 
-def test_the_classifier_sees_a_bounded_number_of_columns(monkeypatch):
-    widths = []
-    monkeypatch.setattr(metrics.classifier, "c2st", lambda a, *_: widths.append(a.shape[1]) or 0.5)
-    evaluate_samples(*normal(3, 12, 700))
-    assert widths == [500]
+def test_a_bounded_number_of_columns_is_checked(monkeypatch):
+    monkeypatch.setattr(metrics.tables, "MOST_COLUMNS", 5)
+    assert evaluate_samples(*normal(3, 12, 70))["checked_columns"] == 5

@@ -39,7 +39,7 @@ def test_missing_values_leave_the_scores_of_a_true_model_unchanged():
 
 
 def test_dates_are_scored_in_days():
-    samples, truth, columns = gaussian([Column("when", "date", "datetime64[s]")])
+    samples, truth, columns, _ = gaussian([Column("when", "date", "datetime64[s]")])
     seconds = Predicted(1.7e9 + 86_400 * samples, 1.7e9 + 86_400 * truth, columns)
     assert evaluate_predicted(seconds)["crps"] == pytest.approx(GAUSSIAN_CRPS, rel=0.06)
 
@@ -55,7 +55,7 @@ def test_categories_are_scored_as_scikit_learn_scores_them():
     assert results["accuracy"] == pytest.approx(accuracy_score(codes[:, 0], shares.argmax(1)))
     assert results["brier"] == pytest.approx(brier_score_loss(codes[:, 0], shares), abs=1e-3)
     assert "crps" not in results
-    assert "better than ignoring the condition" in verdict(results)[1]
+    assert "better than ignoring the condition" in " ".join(verdict(results))
 
 
 def test_the_truth_is_exact_and_in_the_users_units():

@@ -226,10 +226,10 @@ def test_groups_stay_whole_in_both_splits(visits):
 
 def test_people_that_recur_with_no_groups_are_named(visits):
     data = lgan.ArrayDataModule(visits.drop(columns="email"))
-    with pytest.warns(UserWarning, match="zip, salary and loan recur"):
+    with pytest.warns(UserWarning, match="zip., .salary., .loan., .job. recur"):
         model = fit(data)
     lines = verdict(evaluate_model(model, data))
-    assert "zip, salary and loan recur" in lines[0]
+    assert "'zip', 'salary', 'loan', 'job' recur" in lines[0]
     assert "No clear sign" not in " ".join(lines)
 
 
