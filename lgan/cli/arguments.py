@@ -20,6 +20,7 @@ SHORT_FORMS = {
     "--kinds": "--data.kinds",
     "--bounds": "--data.bounds",
     "--groups": "--data.groups",
+    "--validation": "--data.validation",
     "--rules": "--data.rules",
     "--size": "--data.size",
     "--labels": "--data.labels",

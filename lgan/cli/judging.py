@@ -1,7 +1,7 @@
 """`lgan test` and `lgan report`, which put a trained model beside its data."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import yaml
+from lightning.pytorch import Trainer
 
 from lgan import data as data_modules
 from lgan import modules
@@ -70,11 +71,7 @@ class Trained:
 def test(words: list[str]) -> None:
     with _opened("test", Arguments.split(words)) as trained:
         trainer = build_trainer(trained.options)
-        results = trainer.test(trained.module, datamodule=trained.data, verbose=False)[0]
-        if trainer.is_global_zero:
-            print_verdict(results)
-            if trained.folder:
-                write_results(trained.folder, results, trained.checkpoint)
+        judge(trainer, trained.module, trained.data, trained.folder, trained.checkpoint)
 
 
 def report(words: list[str]) -> None:
@@ -94,20 +91,22 @@ def report(words: list[str]) -> None:
         print(f"Report: {write_report(trained.module, trained.data, metrics, path)}")
 
 
-def print_verdict(logged: Mapping[str, float]) -> None:
-    print(*verdict(_results(logged)), sep="\n")
-
-
-def write_results(folder: RunFolder, logged: Mapping[str, float], checkpoint: Path) -> None:
-    results = _results(logged)
-    figures = {name: value if math.isfinite(value) else None for name, value in results.items()}
-    notes = {"verdict": verdict(results), "checkpoint": checkpoint.name}
-    folder.write_json(folder.test, figures | notes)
-    print(f"Results: {folder.test}")
-
-
-def _results(logged: Mapping[str, float]) -> dict[str, float]:
-    return {name.removeprefix("test/"): value for name, value in logged.items()}
+def judge(
+    trainer: Trainer, module: BaseGAN, data: DataModule, folder: RunFolder | None, checkpoint: Path
+) -> None:
+    """Run the test, print its verdict, and write the results into any folder."""
+    trainer.test(module, datamodule=data, verbose=False)
+    if not trainer.is_global_zero:
+        return
+    logged = trainer.callback_metrics.items()
+    results = {name.removeprefix("test/"): float(value) for name, value in logged}
+    print(*(sentences := verdict(results)), sep="\n")
+    if folder:
+        figures = {name: value if math.isfinite(value) else None for name, value in results.items()}
+        folder.write_json(
+            folder.test, figures | {"verdict": sentences, "checkpoint": checkpoint.name}
+        )
+        print(f"Results: {folder.test}")
 
 
 @contextmanager

@@ -23,6 +23,7 @@ FREE_ON_RESUME = (
     "trainer.log_every_n_steps",
     "trainer.enable_progress_bar",
     "data.path",
+    "data.validation",
     "data.images",
     "data.given",
     "python_path",

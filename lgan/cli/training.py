@@ -7,7 +7,7 @@ from shlex import quote
 
 from lgan.cli.arguments import Arguments, presets
 from lgan.cli.foreign import distrusting
-from lgan.cli.judging import print_verdict, write_results
+from lgan.cli.judging import judge
 from lgan.cli.lightning import CommandLine, build_data
 from lgan.cli.resuming import check_resume
 from lgan.cli.sources import add_source
@@ -124,10 +124,7 @@ def _train(run: Run) -> None:
             resumed = f", of which {run.first_step:,} before resuming" if run.first_step else ""
             say(f"Trained {name} for {steps:,} steps{resumed}.")
         if len(data.test.x):
-            results = trainer.test(run.module, datamodule=data, verbose=False)[0]
-            if trainer.is_global_zero:
-                print_verdict(results)
-                write_results(folder, results, folder.last)
+            judge(trainer, run.module, data, folder, folder.last)
         else:
             say("No rows were held out, so there is no test result.")
     if folder.picture.exists():

@@ -224,8 +224,11 @@ class DataModule(LightningDataModule):
     def fingerprint(self) -> str:
         """A hash of the training rows, which changes when they do."""
         self.setup()
+        return self.loaded[0].digest() + self.validation_digest()
+
+    def validation_digest(self) -> str:
         held = self.train_validation
-        return self.loaded[0].digest() + ("" if held is None else RawRows(held, None).digest())
+        return "" if held is None else RawRows(held, None).digest()
 
     def batch(self, step: int, index: Tensor | None = None) -> Rows:
         """The training rows at `index`, or 256 random ones, as this step sees them."""

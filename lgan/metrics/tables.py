@@ -49,7 +49,7 @@ class Tables(NamedTuple):
         train = self.train.first((enough - len(test.rows)) * self.are_alike)
         groups = None
         if test.groups is not None and train.groups is not None:
-            groups = np.r_[test.groups, train.groups]
+            groups = np.r_[-1 - test.groups, train.groups]  # Each split may number its own.
         return Values(np.r_[test.rows, train.rows], groups)
 
 

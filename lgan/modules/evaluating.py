@@ -48,8 +48,10 @@ def test(module: "BaseGAN", batch: Any, batch_idx: int) -> None:
         is_first = module.trainer.is_global_zero
         results = evaluate_model(module.model, module.data, _seed(module)) if is_first else {}
     results = module.trainer.strategy.broadcast(results)
-    results = {f"test/{name}": value for name, value in results.items()}
-    module.log_dict(results, batch_size=1, sync_dist=True, reduce_fx="max")
+    for name, value in results.items():
+        # A fault's name may quote the data, so it is kept from loggers, in `callback_metrics`.
+        options: dict[str, Any] = {"logger": None if "/" not in name else False, "batch_size": 1}
+        module.log(f"test/{name}", value, sync_dist=True, reduce_fx="max", **options)
 
 
 def predict(module: "BaseGAN", batch: Any, stream: str) -> Any:

@@ -49,7 +49,7 @@ def write_report(
     datamodule: DataModule,
     metrics_csv: str | PathLike[str] | None,
     out: str | PathLike[str],
-    seed: int = 0,
+    seed: int | None = None,
 ) -> Path:
     """Write one self-contained HTML page, verdict first, and return its path.
 
@@ -58,12 +58,13 @@ def write_report(
         datamodule: The data that it was trained on, with the same split.
         metrics_csv: The run's log, for training curves.
         out: The page's path.
-        seed: Seeds the samples.
+        seed: Seeds the samples. By default that of training, which gives the verdict of the test.
     """
     trained = module_or_model
     with nullcontext(trained) if isinstance(trained, Model) else trained.chosen_weights() as model:
         data = datamodule.seen_by(model)
         _check_rows(data, model)
+        seed = model.origin.get("recipe", {}).get("seed", 0) if seed is None else seed
         text = markup.page("lgan report", _parts(model, data, metrics_csv, seed))
     with replacing(out) as file:
         file.write(text.encode())

@@ -12,6 +12,7 @@ import numpy as np
 
 from lgan.callbacks import ParticleLatent
 from lgan.data import DataModule, FileDataModule, ImageDataModule
+from lgan.data.arrays import is_file
 from lgan.modules import BaseGAN
 from lgan.modules.options import name_of, own_hyperparameters, resolved_seed
 from lgan.runs.assembly import has_particles
@@ -64,7 +65,10 @@ def describe_run(
 def data_paths(data: DataModule) -> dict[str, str]:
     """The arguments that say where the data lies, made absolute, if all of it is in files."""
     if isinstance(data, FileDataModule):
-        return {"path": str(Path(data.path).expanduser().absolute())}
+        files = {"path": data.path} | (
+            {"validation": data.validation} if is_file(data.validation) else {}
+        )
+        return {name: str(Path(path).expanduser().absolute()) for name, path in files.items()}
     return data.paths() if isinstance(data, ImageDataModule) else {}
 
 

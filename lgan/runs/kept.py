@@ -46,7 +46,8 @@ class KeptDataModule(DataModule):
             )
         self._notes = torch.load(self.folder / NOTES, weights_only=True)
         self.found_labels = self._notes.get("found_labels", False)
-        self.groups = self._notes.get("groups")
+        self.groups, self.test_groups = self._notes.get("groups"), self._notes.get("test_groups")
+        self.validation_rows = self._notes.get("validation")
         self.kinds, self.rules = self._notes.get("kinds"), self._notes.get("rules", True)
 
     def load_rows(self) -> RawRows:
@@ -102,12 +103,15 @@ def keep_data(data: DataModule, folder: Path) -> None:
         "y_encoding": data.y_encoding and data.y_encoding.describe(),
         "makes_batches": data.fresh or data.augments or is_own_batch,
         "measured": data.measured,
-        "groups": data.train_groups,
+        # Groups that were found are found again, and must yield to the validation rows again.
+        "groups": None if data.groups is None else data.train_groups,
+        "test_groups": data.test_groups,
+        "validation": data.train_validation,
         "kinds": getattr(data, "kinds", None),
         "rules": data.rules,
         "found_labels": data.found_labels or data.measured,
         "fingerprint": data.fingerprint(),
-        "digest": kept.digest(),
+        "digest": kept.digest() + data.validation_digest(),
     }
     torch.save(notes, folder / NOTES)
 

@@ -30,6 +30,7 @@ def parse_dates(text: pd.Series, options: ReadOptions, describe: Describe) -> pd
         distinct = fields.drop_duplicates("date")
         iso = _as_iso(distinct, options, describe).set_axis(distinct["date"])
         text = text.mask(text.index.isin(fields.index), fields["date"].map(iso) + fields["time"])
+    text = text.str.replace(r"(:\d\d),(?=\d)", r"\1.", regex=True)  # pandas 2 drops what follows.
     zoned = text.str.contains(rf"[:T][\d.,]+ ?{patterns.ZONE}$", na=False).any()
     is_iso = not text.str.contains("[A-Za-z]{2}|,|  ", na=False).any()
     style = "ISO8601" if is_iso else "mixed"

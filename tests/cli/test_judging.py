@@ -3,8 +3,13 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
+
+import lgan
+from lgan.cli import main
 
 SUBCLASS = """
 import lgan
@@ -96,3 +101,21 @@ def test_no_output_replaces_the_training_file_or_the_runs_own(fit, lgan_command,
     assert ".html" in lgan_command("report run --out run/model.pt", 2).err
     assert ".pt2" in lgan_command("export run --out run/model.pt", 2).err
     assert [file.read_bytes() for file in files if file.exists()] == before
+
+
+def test_a_run_keeps_its_split_and_its_faults_stay_out_of_the_log(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"day": np.arange(600.0), "job": random.choice(["cook", "clerk"], 600)})
+    frame.loc[500:, "job"] = "cook"
+    frame.to_csv(tmp_path / "jobs.csv", index=False)
+    quick = ["--trainer.max_steps", "2", "--wandb", "off", "--run_dir", str(tmp_path / "file")]
+    assert main(["fit", str(tmp_path / "jobs.csv"), "--validation", "day", *quick]) == 0
+    first = capsys.readouterr().out
+    options = {"validation": "day", "groups": np.arange(600) // 2, "max_steps": 2, "wandb": "off"}
+    lgan.fit(frame, run_dir=tmp_path / "kept", enable_progress_bar=False, **options)
+    assert main(["test", str(tmp_path / "kept")]) == 0
+    second = capsys.readouterr().out
+    assert "480 to train, 60 to validate, 60 to test" in first
+    assert "Only 30 groups" in second
+    assert all("job is 'clerk' in" in text for text in (first, second))
+    assert "clerk" not in (tmp_path / "file" / "metrics.csv").read_text()
