@@ -5,21 +5,20 @@ samples. With no fault planted, any finding is a false alarm.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 from common import Results, fit_lgan, parser, timed, warm_up
-from sklearn.ensemble import HistGradientBoostingRegressor
 
 import lgan
 from lgan.metrics import evaluate_conditional, evaluate_model, evaluate_samples, findings
 
 ROWS, HELD_OUT, DRAWS = 3_000, 300, 400
-# For each table: two numbers to add up, a column to shuffle, the rows of a rare flag and of a
-# mode, and a number to predict.
+# For each table: two numbers to add up, of which the first is also predicted, a column to shuffle,
+# and the rows of a rare flag and of a mode.
 TABLES = {
     "adult": ("age", "hours_per_week", "relationship", "capital_loss > 1900", "age > 58"),
     "diamonds": ("depth", "table", "price", "cut == 'Fair'", "carat > 1.5"),
@@ -31,7 +30,7 @@ TABLES = {
         "median_income > 8.3",
         "latitude > 38.5",
     ),
-    "default": ("PAY_AMT1", "PAY_AMT2", "BILL_AMT3", "AGE > 56", "LIMIT_BAL > 360000"),
+    "default": ("BILL_AMT1", "PAY_AMT2", "BILL_AMT3", "AGE > 56", "LIMIT_BAL > 360000"),
 }
 
 
@@ -73,22 +72,18 @@ def whole_rows(frame: pd.DataFrame, name: str, fault: str, random: np.random.Gen
     return says(evaluate_samples(samples, train, test), words)
 
 
-def residuals(frame: pd.DataFrame, name: str) -> np.ndarray:
-    """Real errors of prediction, on rows that the predictor never saw."""
-    target, numbers = (
-        TABLES[name][2:3],
-        frame.select_dtypes("number").sample(frac=1, random_state=0),
-    )
-    target = target[0] if target[0] in numbers else TABLES[name][0]
-    inputs = numbers.drop(columns=[target, "total"])
-    trees = HistGradientBoostingRegressor().fit(inputs[:ROWS], numbers[target][:ROWS])
-    return (numbers[target][ROWS:] - trees.predict(inputs[ROWS:])).to_numpy()
+def predictions(frame: pd.DataFrame, name: str) -> torch.Tensor:
+    """A fitted model's draws of one number, at real rows that it never saw."""
+    target, rows = TABLES[name][0], frame.drop(columns="total").sample(2 * ROWS, random_state=0)
+    drawn = fit_lgan(rows[:ROWS], target=target).sample(2 * DRAWS, rows[ROWS:].drop(columns=target))
+    return torch.tensor(drawn[target].to_numpy(float)).view(ROWS, -1)
 
 
-def intervals(errors: np.ndarray, width: float, random: np.random.Generator) -> bool:
-    """Draws and truth from the same errors are calibrated, until the draws are narrowed."""
-    drawn, middle = torch.tensor(random.choice(errors, (HELD_OUT, 1 + DRAWS))), np.median(errors)
-    results = evaluate_conditional(middle + width * (drawn[:, 1:] - middle), drawn[:, 0])
+def intervals(draws: Callable[[], torch.Tensor], width: float, random: np.random.Generator) -> bool:
+    """With one more draw as the truth, the others are calibrated until they are narrowed."""
+    drawn = draws()[random.permutation(ROWS)[:HELD_OUT]][:, random.permutation(2 * DRAWS)]
+    middle = drawn.median(1, keepdim=True).values
+    results = evaluate_conditional(middle + width * (drawn[:, 1:DRAWS] - middle), drawn[:, 0])
     return says(results, "too narrow" * (width < 1))
 
 
@@ -146,9 +141,9 @@ def main() -> None:
             for fault in ("none", "broken_sum", "shuffled_column", "doubled_flag", "lost_mode")
         }
         trials["copied_rows"] = partial(whole_rows, frame, name, "copied_rows")
-        errors = residuals(frame, name)
-        trials["right_intervals"] = partial(intervals, errors, 1.0)
-        trials["narrow_intervals"] = partial(intervals, errors, 0.8)
+        draws = cache(partial(predictions, frame, name))
+        trials["right_intervals"] = partial(intervals, draws, 1.0)
+        trials["narrow_intervals"] = partial(intervals, draws, 0.8)
         for fault, trial in trials.items():
             count = (
                 options.trials if fault == "none" or "intervals" in fault else options.trials // 5

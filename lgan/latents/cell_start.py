@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
-from torch.special import ndtri
+from torch.special import ndtr, ndtri
 
 from lgan.encoding import CellEncoding
 from lgan.encoding.cells import SPAN
@@ -15,7 +15,7 @@ from lgan.latents.smoothing import smoothed_counts
 from lgan.nets.cells import COMPONENTS, IMPOSSIBLE
 
 FAR, APART = 30.0, 1e-5
-MOSTLY_POSITIVE = 0.99
+MOSTLY_POSITIVE, WIDEST_BUMP = 0.99, 0.1
 PROBED_ROWS, PROBED_COLUMNS = 8_000, 100
 # A wave must explain this many times more of some other column than chance does.
 LEAST_SIGNAL = 5.5
@@ -53,6 +53,7 @@ def start_particles(latent: CellParticles, encoding: CellEncoding, x: Tensor) ->
         latent.copied[at] = encoding.by_value[column, nearest]
     x = x[:PROBED_ROWS]
     cells, probed = latent.cells_of(x), x[:, :PROBED_COLUMNS].double()
+    on_values = {}
     for at, each in enumerate(encoding.cells):
         counts = wanted_counts(encoding, at, torch.tensor(each.counts))
         is_level = each.column < len(encoding.columns) and not encoding.columns[each.column].number
@@ -72,8 +73,25 @@ def start_particles(latent: CellParticles, encoding: CellEncoding, x: Tensor) ->
             edges[:, : last + 1] = _normal_edges(counts[:last])
             if scale is not None and last > 1:
                 between = scale((encoding.high[at, : last - 1] + encoding.low[at, 1:last]) / 2)
-                edges[1, 1:last] = between + APART * torch.arange(last - 1)
+                edges[1, 1:last], on_values[at] = between, counts[:last]
     latent.fit_regression(cells)
+    for at, counts in on_values.items():
+        residual = 1.0 if latent.regression is None else float(latent.regression.residuals[0, at])
+        bandwidth = min(WIDEST_BUMP, residual / 2)
+        centres, edges = latent.features[at, : len(counts), 1], latent.edges[1, at, 1 : len(counts)]
+        edges.copy_(_without_bumps(edges, centres, counts, bandwidth))
+
+
+def _without_bumps(edges: Tensor, centres: Tensor, counts: Tensor, bandwidth: float) -> Tensor:
+    """Edges between which a smooth density gives each cell its count.
+
+    A mixture can't follow bumps and gaps that are narrower than its components, so they are put
+    into the cells' widths.
+    """
+    shares, edges = counts / counts.sum(), edges.double()
+    smooth = ndtr((edges[:, None] - centres) / bandwidth) @ shares
+    moved = np.interp(shares.cumsum(0)[:-1], smooth, edges)
+    return torch.from_numpy(moved) + APART * torch.arange(len(edges))
 
 
 def wanted_counts(encoding: CellEncoding, at: int, counts: Tensor) -> Tensor:

@@ -33,8 +33,9 @@ def evaluate_conditional(
 
     Returns:
         `crps`, `energy_score`, `rmse`, `spread_error_ratio` and `tarp`; `coverage_50` and
-        `coverage_90`, each with its `_worst` column; `crps_skill`, the share of CRPS saved against
-        ignoring the condition, and its standard error `crps_skill_error`; `rows` and `columns`.
+        `coverage_90`, each with its `_worst` column; `rank_spread`, the variance of the truth's
+        ranks over a calibrated model's; `crps_skill`, the share of CRPS saved against ignoring
+        the condition, and its standard error `crps_skill_error`; `rows` and `columns`.
     """
     samples, truth = as_draws(samples, truth)
     samples = samples[:, : max(ENOUGH_DRAWS, MAX_CONDITIONAL_VALUES // truth.numel())]
@@ -61,6 +62,8 @@ def evaluate_conditional(
         "spread_error_ratio": scores.pooled_spread_ratio(spread_and_error),
         "tarp": calibration.tarp(samples, truth, seed),
     }
+    places = calibration.rank_positions(samples, truth, seed) / (samples.shape[1] + 1)
+    results["rank_spread"] = 12 * (places[known] - 0.5).square().mean()
     counts = known.sum(dim=0)
     if groups is not None:
         groups = torch.as_tensor(groups).cpu()[kept].unique(return_inverse=True)[1]

@@ -22,6 +22,7 @@ NOTABLE_SHORTFALL = 0.1
 NOTABLE_CLOSENESS = 0.6
 NOTABLE_COPIES = 0.05
 NOTABLE_GAIN = 0.4
+NOTABLE_SPREAD, RANK_ERRORS = 0.1, 2.5
 CLEAR_AUC, EASY_AUC = 0.62, 0.75
 
 
@@ -197,7 +198,23 @@ def _numbers(results: Results) -> Iterator[Finding]:
     if gap > NOTABLE_GAP and 2 * _independent(results) * gap**2 > SURPRISE + math.log(4):
         text = f"The samples are miscalibrated: joint coverage is up to {gap:.0%} off (TARP)."
         yield Finding(text, Severity.CLEAR, gap)
-    yield from _coverage(results, "held-out rows" + " of new groups" * ("groups" in results))
+    covered = list(_coverage(results, "held-out rows" + " of new groups" * ("groups" in results)))
+    yield from covered
+    if "rank_spread" in results and not any(finding.severity for finding in covered):
+        yield _rank_spread(results)
+
+
+def _rank_spread(results: Results) -> Finding:
+    """Mood's test, which pools the intervals of all levels."""
+    gap = results["rank_spread"] - 1
+    limit = max(NOTABLE_SPREAD, RANK_ERRORS * math.sqrt(0.8 / _independent(results)))
+    if abs(gap) <= limit:  # For normal errors, the spread changes about as the width does.
+        return Finding(f"Intervals that are {min(limit, 0.9):.0%} too narrow could pass unseen.")
+    fault = "too narrow or misplaced" if gap > 0 else "too wide"
+    text = (
+        f"Over all levels, the intervals are {fault}: the truth's ranks vary {1 + gap:.2f} times "
+    )
+    return Finding(text + "as much as they should.", Severity.CLEAR, min(1.0, abs(gap)))
 
 
 def _skill(results: Results, score: str, name: str) -> Finding:
