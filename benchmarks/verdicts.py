@@ -4,6 +4,7 @@ A trial deals 3,000 rows as a user's table, of which a tenth is held out, and 3,
 samples. With no fault planted, any finding is a false alarm.
 """
 
+import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -99,19 +100,22 @@ def counted(trial: Callable[[np.random.Generator], bool], trials: int, seed: int
 def patients(count: int, random: np.random.Generator) -> pd.DataFrame:
     """Eight visits each. Part of the pressure is a patient's own, which no column explains."""
     of_row = np.repeat(np.arange(count), 8)
-    age, bmi, own = random.normal([[55], [26], [0]], [[12], [4], [8]], (3, count))[:, of_row]
+    own, *baseline = random.normal(size=(7, count)).round(2)[:, of_row]
     dose = random.uniform(0, 10, len(of_row))
-    pressure = 100 + 0.4 * age + 0.5 * bmi - dose + own + random.normal(0, 4, len(of_row))
-    columns = {"age": age.round(), "bmi": bmi.round(1), "dose": dose, "pressure": pressure}
-    return pd.DataFrame({"ward": of_row, **columns})
+    pressure = 130 + 5 * baseline[0] + 3 * np.abs(baseline[1]) - dose + 8 * own
+    columns = {f"baseline_{at}": values for at, values in enumerate(baseline)}
+    pressure += random.normal(0, 4, len(of_row))
+    return pd.DataFrame({"patient": of_row, **columns, "dose": dose, "pressure": pressure})
 
 
 def grouped(seed: int, stated: bool) -> dict[str, float]:
     """How much 90% intervals cover of new patients, and how much the verdict says."""
     random = np.random.default_rng(seed)
     frame, new = patients(1_000, random), patients(2_000, random)
-    groups = frame.pop("ward") if stated else frame.pop("ward") * 0 + np.arange(len(frame))
-    data = lgan.ArrayDataModule(frame, target="pressure", groups=groups, seed=seed)
+    groups = frame.pop("patient")
+    data = lgan.ArrayDataModule(
+        frame, target="pressure", groups=groups if stated else None, seed=seed
+    )
     model = fit_lgan(data, seed=seed)
     low, high = model.predict(new, [0.05, 0.95], 400)[["pressure_q0.05", "pressure_q0.95"]].values.T
     covered = np.mean((low <= new.pressure) & (new.pressure <= high))
@@ -134,6 +138,7 @@ def main() -> None:
         Results(name, options) for name in ("faults", "groups", "verdict_cost")
     )
     warm_up()
+    warnings.simplefilter("ignore")  # New rows pass the old ranges, and unstated groups are meant.
     for name in TABLES:
         frame = read(options.data, name)
         trials = {
