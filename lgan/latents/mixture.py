@@ -1,4 +1,7 @@
-"""Places particles on embedded data: a Gaussian mixture whose size held-out rows choose."""
+"""Places particles on embedded data: a Gaussian mixture whose size held-out rows choose.
+
+scikit-learn's has no shrinkage of shapes, and a search over its sizes takes several times as long.
+"""
 
 import math
 from collections.abc import Iterator
