@@ -121,6 +121,8 @@ class ArrayDataModule(_ColumnsDataModule):
                 "x, name the others, which are generated, as target."
             )
         self._rows = pair_rows(x, given)
+        if is_table(groups) and any(_is_column(groups, side) for side in self._rows):
+            self.groups = groups.name  # So that it is no feature.
 
     def load_rows(self) -> RawRows:
         return self._prepared(self._rows)
@@ -171,6 +173,11 @@ class FileDataModule(_ColumnsDataModule):
 
     def load_rows(self) -> RawRows:
         return self._prepared(RawRows(read_table(self.path, self.read), None), self.read)
+
+
+def _is_column(series: Any, table: Any) -> bool:
+    is_named = hasattr(table, "columns") and getattr(series, "name", None) in list(table.columns)
+    return is_named and series.equals(table[series.name])
 
 
 def is_file(validation: Any) -> bool:

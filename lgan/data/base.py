@@ -57,7 +57,10 @@ class DataModule(LightningDataModule):
     rules: Any = True
     train_groups: Tensor | None = None
     test_groups: Tensor | None = None
+    """None too if the user's split has the same groups on both sides."""
     train_validation: Tensor | None = None
+    time_column: Any = None
+    """The column whose latest rows are held out, if one is."""
     x_encoding: Encoding
     y_encoding: Encoding | None
     train: Rows
@@ -77,7 +80,7 @@ class DataModule(LightningDataModule):
         self._adopted: Encodings | None = None
         self._measure: Measure | None = None
         self._cells: CellEncoding | None = None
-        self._is_set_up = False
+        self._is_set_up, self._moved = False, 0
 
     def load_rows(self) -> tuple[Any, Any]:
         """All rows as (x, y), in the user's units. y is None when there is no condition."""
@@ -211,13 +214,18 @@ class DataModule(LightningDataModule):
         held = 0 if self.train_validation is None else int(self.train_validation.sum())
         words = f"Rows: {len(self.train.x) - held:,} to train, "
         words += f"{held:,} to validate, " * bool(held) + f"{len(self.test.x):,} to test"
-        return words + ", with each group kept whole" * (self.train_groups is not None and not held)
+        words += ", with each group kept whole" * (self.test_groups is not None)
+        if self._moved > len(self.test.x) / 10:
+            words += (
+                f". {self._moved:,} more can't test, having a level or a hole that no other has"
+            )
+        return words
 
     def unstated_groups(self) -> list[str]:
         """The columns that show the rows to be grouped, if the split takes no account of that."""
         self.setup()
-        is_stated = self.train_groups is not None or self.train_validation is not None
-        if is_stated or self.groups is not None or isinstance(self.x_encoding, ImageEncoding):
+        is_stated = self.train_groups is not None or self.groups is not None
+        if is_stated or isinstance(self.x_encoding, ImageEncoding):
             return []
         return recurring_columns(self.loaded[0])
 
@@ -304,8 +312,10 @@ class DataModule(LightningDataModule):
             is_test = choose_test_rows(len(rows.x), fraction, self.seed, groups)
         else:  # Groups that were only found yield to the user's split.
             stated = None if self.groups is None else groups
-            held, is_test = split_as_stated(rows, self.validation_rows, stated, fraction, self.seed)
-            held |= is_test
+            split = split_as_stated(rows, self.validation_rows, stated, fraction, self.seed)
+            held, is_test = split.validation | split.test, split.test
+            self.time_column = split.time_column or self.time_column
+        self._moved = 0
         if own is not None:
             self.loaded = rows, pair_rows(*own)
             self.train_groups, self.train_validation = groups, held
@@ -314,12 +324,17 @@ class DataModule(LightningDataModule):
             train, test = (~is_test).nonzero()[:, 0], is_test.nonzero()[:, 0]
             self.loaded = rows.subset(train), rows.subset(test)
             if groups is not None:
-                self.train_groups, self.test_groups = groups[train], groups[test]
+                are_new = not torch.isin(groups[test], groups[train]).any()
+                self.train_groups, self.test_groups = (
+                    groups[train],
+                    groups[test] if are_new else None,
+                )
             self.train_validation = None if held is None else held[train]
             encodings = self._fit(self.loaded[0])
             # The only rows of a rare category have to train, or the model couldn't know it.
             if not (stranded := unencodable_rows(rows, test, encodings)):
                 return encodings
+            self._moved += len(stranded)
             is_test[stranded if groups is None else torch.isin(groups, groups[stranded])] = False
 
     def _encode_splits(self) -> None:

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from lgan.data.raw import RawRows
 from lgan.encoding import find_column
+from lgan.encoding.identifiers import group_codes, is_identifier, repeated_identifier
 from lgan.encoding.names import Lookup
+from lgan.encoding.tabular import is_table
 from lgan.errors import InputError
 
 FEWEST_GROUPS = 3
@@ -31,8 +33,6 @@ def find_groups(rows: RawRows, stated: Any, kinds: Mapping[str, str] | None) -> 
         return None
     import pandas as pd
 
-    from lgan.encoding.identifiers import is_identifier, is_personal
-
     columns = [table.iloc[:, at] for table in tables for at in range(table.shape[1])]
     if is_name(stated):
         name = find_column(stated, [column.name for column in columns])
@@ -45,6 +45,7 @@ def find_groups(rows: RawRows, stated: Any, kinds: Mapping[str, str] | None) -> 
             raise InputError(
                 f"groups must name columns, or have a value for each of the {len(rows.x):,} rows."
             )
+        refuse_other_index("groups", stated, rows.x)
         found = [pd.Series(np.asarray(stated))]
     else:
         lookup, chosen = Lookup(kinds or {}), [*(kinds or {}).values(), None]
@@ -54,24 +55,29 @@ def find_groups(rows: RawRows, stated: Any, kinds: Mapping[str, str] | None) -> 
             if (kind := chosen[lookup.position(column.name)]) == "identifier"
             or (kind in (None, "ignore") and is_identifier(column))
         ]
-    # Groups of people matter more than those of things, which may cut across them.
-    found = [c for c in found if is_personal(c.name) and c.dropna().duplicated().any()] or found
-    coarsest = None
-    for column in found:
-        codes = pd.factorize(column)[0]
-        codes = np.where(codes < 0, codes.max() + (codes < 0).cumsum(), codes)  # Each on its own.
-        if coarsest is None or codes.max() < coarsest.max():
-            coarsest = codes
-    if coarsest is None or coarsest.max() + 1 == len(coarsest):
+    if (column := repeated_identifier(found)) is None:
         return None
-    if coarsest.max() + 1 < FEWEST_GROUPS:
-        raise InputError(f"The rows form {coarsest.max() + 1} group(s). At least 3 are needed.")
-    return torch.from_numpy(coarsest)
+    codes = group_codes(column)
+    if codes.max() + 1 < FEWEST_GROUPS:
+        raise InputError(f"The rows form {codes.max() + 1} group(s). At least 3 are needed.")
+    return torch.from_numpy(codes)
+
+
+def refuse_other_index(name: str, values: Any, x: Any) -> None:
+    """A Series goes by position, which is wrong if the rows have been put in a new order."""
+    is_comparable = is_table(values) and is_table(x) and len(values) == len(x)
+    if is_comparable and not values.index.equals(x.index):
+        raise InputError(
+            f"{name} has another index than the rows. Reindex it to them, or pass its .to_numpy() "
+            "to match by position."
+        )
 
 
 def shuffled_groups(groups: Tensor, held: int, random: torch.Generator) -> tuple[Tensor, int]:
     """The rows in a random order of their groups, and the whole groups' rows nearest to `held`."""
     places = torch.randperm(int(groups.max()) + 1, generator=random)[groups]
+    # A group that holds much of the data must train.
+    places += len(groups) * (groups.bincount()[groups] > max(2 * held, len(groups) / 4))
     shuffled = torch.randperm(len(groups), generator=random)
     order = shuffled[places[shuffled].argsort(stable=True)]
     ends = places[order].diff().nonzero()[:, 0] + 1

@@ -59,6 +59,19 @@ def is_identifier(series: "pd.Series") -> bool:
     return count >= min(len(present), _FEWEST_PEOPLE if _PERSONAL_NAME.fullmatch(name) else fewest)
 
 
+def group_codes(series: "pd.Series") -> np.ndarray:
+    """Numbers the values from 0. Each missing one is a group of its own."""
+    codes = series.factorize()[0]
+    return np.where(codes < 0, codes.max() + (codes < 0).cumsum(), codes)
+
+
+def repeated_identifier(columns: "list[pd.Series]") -> "pd.Series | None":
+    """The one with the fewest groups. People come before things, which may cut across them."""
+    repeated = [column for column in columns if column.dropna().duplicated().any()]
+    people = [column for column in repeated if is_personal(column.name)]
+    return min(people or repeated, key=lambda column: group_codes(column).max(), default=None)
+
+
 def form_of(series: "pd.Series") -> str:
     """What its made-up values look like: "number", "email" or "text"."""
     if series.dtype.kind in "iuf":

@@ -60,7 +60,8 @@ def draw_latent(axes: Any, model: Model, data: DataModule, seed: int = 0) -> Non
     columns = [Column(f"{name}{at + 1}", "number", "float64") for at in range(z.shape[-1])]
     frame(axes, z.flatten(0, 1), columns)
     if len(particles) or y is not None:
-        axes.margins(y=0.2)  # Room for the legend.
+        low, high = axes.get_ylim()
+        axes.set_ylim(low, high + 0.15 * (high - low))  # Room for the legend.
         legend(axes)
     kind = "Fixed" if isinstance(prior, FixedLatent) else "Learned"
     axes.set_title(f"{kind} latent ({prior.dim}-D)", fontsize=10)

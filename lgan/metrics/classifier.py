@@ -78,7 +78,10 @@ def check_classifier(tables: Tables, names_columns: bool = True) -> dict[str, fl
     auc = np.mean([fold.auc() for fold in folds])
     error = SHARING * math.sqrt((1 / size + 1 / real.independent) / 12)
     limit = 0.5 + max(NOTABLE_AUC, STANDARD_ERRORS * error)
-    results = {"c2st": np.mean([fold.accuracy() for fold in folds]), "c2st_rows": size}
+    results: dict[str, Any] = {
+        "c2st": np.mean([fold.accuracy() for fold in folds]),
+        "c2st_rows": size,
+    }
     if auc > limit and names_columns:
         losses = _giveaways(folds[: 1 + ENOUGH_ROWS // size], len(tables.columns))
         results |= {f"giveaway/{tables.columns[at].name}": loss for at, loss in losses.items()}
@@ -96,8 +99,8 @@ def _cross_fit(samples: np.ndarray, real: Values, rounds: int) -> list[Fold]:
             fold_of[held] = fold
     rows, fold_of = np.r_[samples, real.rows], np.tile(fold_of, 2)
     labels, folds = np.arange(len(rows)) >= len(samples), []
-    # The trees refuse a column that is all missing, and would split infinity off just the same.
-    rows = np.nan_to_num(rows, nan=np.finfo("f4").min)
+    # The trees refuse a column that is all missing, and split a far value off just the same.
+    rows = np.nan_to_num(rows, nan=float(np.finfo("f4").min))
     for fold in range(FOLDS):
         trees = HistGradientBoostingClassifier(
             max_iter=rounds,

@@ -26,7 +26,7 @@ def check_dependence(tables: Tables) -> dict[str, float]:
     gaps, are_apart = np.abs(ours - theirs), owners[:, None] != owners
     is_clear = erfc(gaps / errors / np.sqrt(2)) * are_apart.sum() / 2 < FALSE_ALARMS
     gaps *= are_apart & is_clear & (gaps > NOTABLE_GAP)
-    results = {}
+    results: dict[str, float] = {}
     while gaps.any() and len(results) < 2 * MOST_NAMED:
         is_worst = owners == np.bincount(owners, gaps.sum(1)).argmax()
         pair = np.unravel_index((gaps * is_worst[:, None]).argmax(), gaps.shape)

@@ -56,6 +56,9 @@ def column_faults(results: Results) -> Iterator[Finding]:
             Severity.LEAK,
             share,
         )
+    for name, share, real in named(results, "text"):
+        text = f"{percent(share)} of samples have one, and only {percent(real)} of held-out rows."
+        yield Finding(f"Training rows' values of {name} come back: {text}", Severity.LEAK, share)
     for rule, share, real in named(results, "rule"):
         text = (
             f"{percent(share)} of samples break a rule, and {percent(real)} of real rows: {rule}."

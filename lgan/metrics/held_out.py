@@ -132,6 +132,7 @@ class Field:
         groups = (data.train_groups, data.test_groups)
         tables = tables_of(decoded_columns(encoding), encoding.read, sets, self.seed, groups)
         tables = tables._replace(are_alike=data.train_validation is None)
+        tables = tables.without(data.time_column)  # No sample can be as late as the test rows.
         points = encoding.encode(samples, self.seed), data.train.x, data.test.x
         results = unconditional.evaluate_rows(points, tables, self.seed)
         if not isinstance(encoding, Tabular):

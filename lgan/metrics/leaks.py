@@ -4,6 +4,7 @@ New real rows match training rows too, so each share is set beside theirs.
 """
 
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,12 +23,27 @@ NOTABLE_EXCESS, NOTABLE_RATIO = 0.02, 1.5
 
 def check_leaks(tables: Tables) -> dict[str, float]:
     """`copies` and `copies_real` if rows come back, or else `combination/COLUMNS` if those do."""
+    if not tables.are_alike and tables.train.groups is None:  # Later rows would match too seldom.
+        tables = tables._replace(test=tables.test.first(0))
     return _copied_rows(tables) or _rare_combinations(tables)
+
+
+def check_unmodelled(name: Any, samples: Any, train: Any, test: Any) -> dict[str, float]:
+    """An identifier or free text, as Series. Any real value of one is a leak."""
+    known = train.dropna().astype(str)
+    ours, honest = (each.astype(str).isin(known).to_numpy() for each in (samples, test))
+    if not _is_excess(ours, honest, len(honest)):
+        return {}
+    return {f"text/{name}": float(ours.mean()), f"text_real/{name}": float(honest.mean())}
 
 
 def _leaks(ours: np.ndarray, honest: np.ndarray, tables: Tables, checks: int = 1) -> bool:
     # Training rows stand in for new ones, each against the others, so a match counts twice.
     rows = tables.test.independent + (len(honest) - len(tables.test.rows)) / 2
+    return _is_excess(ours, honest, rows, checks)
+
+
+def _is_excess(ours: np.ndarray, honest: np.ndarray, rows: float, checks: int = 1) -> bool:
     share, real = ours.mean(), honest.mean()
     matters = share > max(real + NOTABLE_EXCESS, real * NOTABLE_RATIO)
     return matters and chance_of_gap(share, len(ours), real, rows) * checks < 2 * FALSE_ALARMS
@@ -48,7 +64,8 @@ def _copied_rows(tables: Tables) -> dict[str, float]:
 
     sets = tables.samples[:count], tables.test.rows, known
     samples, test, train = points(np.concatenate(sets)).split(list(map(len, sets)))
-    ours, honest = (neighbours.nearest_squared(rows, train).numpy() for rows in (samples, test))
+    nearest = neighbours.nearest_squared(torch.cat([samples, test]), train).numpy()
+    ours, honest = np.split(nearest, [len(samples)])
     if tables.train.groups is None and len(train) > 1:
         honest = np.r_[honest, neighbours.radii(train, 1, count).numpy()]
     rounding = 1e3 * neighbours.TIE_TOLERANCE * float(train.square().sum(1).max())

@@ -88,7 +88,8 @@ def evaluate_predicted(predicted: Predicted, seed: int = 0) -> dict[str, float]:
 def _calibration(predicted: Predicted, worth: float) -> dict[str, float]:
     """Of each category's probabilities. `calibration_error` is that of the worst."""
     chosen = [at for at, column in enumerate(predicted.columns) if column.kind == "category"]
-    results, errors, draws = {}, [], predicted.samples.shape[1]
+    results: dict[str, float] = {}
+    errors, draws = [], predicted.samples.shape[1]
     for at in chosen:
         column = predicted.columns[at]
         shares = level_shares(predicted.samples[..., at], column).double().numpy()

@@ -16,7 +16,8 @@ QUANTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 SPIKE_SHARE, MOST_SPIKES = 0.02, 20
 # A share matters if it is off by this much, or by this factor.
 NOTABLE_GAP, NOTABLE_RATIO, SMALLEST_GAP = 0.05, 1.5, 0.003
-FAR = 0.25  # Of the real range.
+# Past the real range, in units of it. A whole range past is so rare that less evidence will do.
+FAR, ABSURD, FAR_ALARMS = 0.25, 100, 0.1
 
 
 class Events(NamedTuple):
@@ -69,7 +70,7 @@ def _values(column: Column, ours: np.ndarray, real: np.ndarray) -> Events:
         shown = [repr(column.levels[at]) if at >= 0 else "a rare or new level" for at in values]
     else:
         values = np.union1d(_spikes(ours), _spikes(real))
-        shown = list(map(column.show, values))
+        shown = list(map(column.show, values.tolist()))
     shares = (
         np.r_[np.isnan(side).mean(), _below(side, values, "right") - _below(side, values, "left")]
         for side in (ours, real)
@@ -125,12 +126,13 @@ def _long_tails(
     if len(present) < FEWEST_HOLDERS or not (span := present[-1] - present[0]):
         return
     for sign, ordered in ((1, present), (-1, -present[::-1])):
-        share = (sign * ours > ordered[-1]).mean()
-        is_far = (sign * ours > ordered[-1] + FAR * span).any()
-        if (
-            is_far
-            and chance_of_gap(share, len(ours), 0.0, real.independent) * checks < FALSE_ALARMS
-        ):
+        past = (sign * ours - ordered[-1]) / span
+        share, far_share = (past > 0).mean(), (past > 1).mean()
+        chance, far_chance = (
+            chance_of_gap(each, len(ours), 0.0, real.independent) for each in (share, far_share)
+        )
+        is_long = (past > FAR).any() and chance * checks < FALSE_ALARMS
+        if is_long or far_chance < FAR_ALARMS or (past > ABSURD).any():
             far, end = (
                 _rounded(column, sign * value, span)
                 for value in (np.nanmax(sign * ours), ordered[-FEWEST_HOLDERS])

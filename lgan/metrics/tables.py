@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lgan.encoding import CellEncoding, TableEncoding
 from lgan.encoding.column import Column
+from lgan.encoding.identifiers import group_codes, is_identifier, repeated_identifier
 from lgan.encoding.tabular import is_table
 from lgan.metrics.chance import independent_rows
 from lgan.metrics.inputs import some_rows
@@ -15,6 +17,7 @@ from lgan.metrics.inputs import some_rows
 MOST_COLUMNS, MOST_COMPARED = 500, 10_000
 # Of the training rows, among which copies are looked for.
 MOST_ROWS, MOST_VALUES = 200_000, 10_000_000
+KNOTS = 33
 
 
 class Values(NamedTuple):
@@ -52,6 +55,12 @@ class Tables(NamedTuple):
             groups = np.r_[-1 - test.groups, train.groups]  # Each split may number its own.
         return Values(np.r_[test.rows, train.rows], groups)
 
+    def without(self, name: Any) -> "Tables":
+        kept = [at for at, column in enumerate(self.columns) if column.name != name] or [0]
+        train, test = (Values(each.rows[:, kept], each.groups) for each in (self.train, self.test))
+        columns = [self.columns[at] for at in kept]
+        return Tables(columns, self.samples[:, kept], train, test, self.are_alike)
+
 
 def tables_of(
     columns: list[Column],
@@ -75,16 +84,33 @@ def numbered_columns(count: int) -> list[Column]:
     return [Column(f"x{at}", "number", "float64") for at in range(count)]
 
 
-def cells_of(frame: Any) -> CellEncoding:
+def identifier_groups(*frames: Any) -> list[Tensor | None]:
+    """Each frame's groups, by the first one's repeated identifier if it has one."""
+    found = repeated_identifier(
+        [column for _, column in frames[0].items() if is_identifier(column)]
+    )
+    if found is None or any(found.name not in frame for frame in frames):
+        return [None] * len(frames)
+    return [torch.from_numpy(group_codes(frame[found.name])) for frame in frames]
+
+
+def cells_of(frame: Any, groups: Tensor | None = None) -> CellEncoding:
     """The columns and rules that a TableGAN would find in these rows."""
     from lgan.encoding.cell_fitting import fit_cells
 
-    return fit_cells(frame, TableEncoding.fit(frame, False, None, None), None, None, None, True)
+    dense = TableEncoding.fit(frame, False, None, None)
+    return fit_cells(frame, dense, None, None, None if groups is None else groups.numpy(), True)
 
 
 def ranks(values: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """Each value's place among the real ones, from 0 to 1, and linear between them."""
-    known, counts = np.unique(real[~np.isnan(real)], return_counts=True)
-    if not len(known):
+    """Each value's place among the real ones, from 0 to 1.
+
+    It is linear between a few quantiles. Exact ranks would space the real rows more evenly than
+    any others.
+    """
+    present = real[~np.isnan(real)]
+    if not len(present):
         return values * 0
-    return np.interp(values, known, (counts.cumsum() - counts / 2) / counts.sum())
+    knots, counts = np.unique(np.quantile(present, np.linspace(0, 1, KNOTS)), return_counts=True)
+    beyond = (values - values.clip(knots[0], knots[-1])) / (np.ptp(knots) or 1)
+    return np.interp(values, knots, (counts.cumsum() - counts / 2) / KNOTS) + beyond.clip(-1, 1)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lgan.encoding.arrays import as_array
 from lgan.encoding.tabular import is_table
 from lgan.errors import ConvergenceError, InputError
 from lgan.metrics import neighbours
@@ -31,9 +32,9 @@ from lgan.metrics.features import (
 from lgan.metrics.floors import with_floors
 from lgan.metrics.frechet import frechet_distance
 from lgan.metrics.inputs import as_clouds, as_points, some_rows
-from lgan.metrics.leaks import check_leaks
+from lgan.metrics.leaks import check_leaks, check_unmodelled
 from lgan.metrics.shares import check_shares
-from lgan.metrics.tables import Tables, cells_of, numbered_columns, tables_of
+from lgan.metrics.tables import Tables, cells_of, identifier_groups, numbered_columns, tables_of
 from lgan.transport import sinkhorn_divergence
 
 # The rows of a set at some positions, in the form in which their distances are taken.
@@ -58,7 +59,8 @@ class Labels(NamedTuple):
 def evaluate_samples(samples: Any, train: Any, test: Any, seed: int = 0) -> dict[str, float]:
     """Compare unconditional samples with held-out rows, beside what the training rows score.
 
-    The sets are DataFrames or arrays. Images (rows, C, H, W) go to `evaluate_images`. The samples
+    The sets are arrays, or DataFrames, in which a repeated identifier marks groups of rows.
+    Images (rows, C, H, W) go to `evaluate_images`. The samples
     should be independent draws, as real rows are. Distances are taken on up to 2,000 samples and
     held-out rows (1,000 for the divergence), and up to 500 columns are checked, chosen at random.
     Copies are looked for among up to 200,000 training rows or 10 million values.
@@ -75,19 +77,32 @@ def evaluate_samples(samples: Any, train: Any, test: Any, seed: int = 0) -> dict
     if len({is_table(each) for each in sets}) > 1:
         raise InputError("samples, train and test must all be DataFrames, or all be arrays.")
     if is_table(train):
-        from lgan.encoding.series import as_frame
-
-        sets = tuple(map(as_frame, sets))
-        cells = cells_of(sets[1])
-        tables = tables_of(cells.columns, cells.read, sets, seed)
-        results = check_rules(sets[0], sets[1], cells)
-        return evaluate_rows([cells.encode(each, seed) for each in sets], tables, seed) | results
+        return _evaluate_frames(sets, seed)
     if np.ndim(train) == 4:
-        return evaluate_images(*sets, seed)
-    points = [torch.as_tensor(each).detach().cpu() for each in sets]
-    as_clouds(**dict(zip(("samples", "train", "test"), (p[:1] for p in points), strict=True)))
+        return evaluate_images(samples, train, test, seed)
+    points = [torch.from_numpy(np.ascontiguousarray(as_array(each))) for each in sets]
+    as_clouds(samples=points[0][:1], train=points[1][:1], test=points[2][:1])  # Checks the widths.
     tables = tables_of(numbered_columns(points[1][0].numel()), as_points, points, seed)
     return evaluate_rows(points, tables, seed) | check_array_rules(tables)
+
+
+def _evaluate_frames(sets: Sequence[Any], seed: int) -> dict[str, float]:
+    from lgan.encoding.series import as_frame
+
+    samples, train, test = sets = tuple(map(as_frame, sets))
+    groups = identifier_groups(train, test)
+    cells, points = cells_of(train, groups[0]), []
+    for name, frame in zip(("samples", "train", "test"), sets, strict=True):
+        try:
+            points.append(cells.encode(frame, seed))
+        except InputError as error:
+            raise InputError(f"In {name}, {error}") from None
+    results = evaluate_rows(points, tables_of(cells.columns, cells.read, sets, seed, groups), seed)
+    texts = [name for name, reason in cells.left_out.items() if "text" in reason]
+    for name in (*cells.identifiers, *texts):
+        if name in samples and name in test:
+            results |= check_unmodelled(name, *(frame[name] for frame in sets))
+    return results | check_rules(samples, train, cells)
 
 
 def evaluate_rows(points: Sequence[Tensor], tables: Tables, seed: int) -> dict[str, float]:
@@ -107,7 +122,7 @@ def evaluate_rows(points: Sequence[Tensor], tables: Tables, seed: int) -> dict[s
     results |= _copying(samples[:queries], searched, test[:queries])
     for check in check_classifier, check_shares, check_dependence, check_leaks:
         results |= check(tables)
-    results |= count_groups(tables.test.groups)
+    results |= count_groups(tables.test.groups) | ({} if tables.are_alike else {"own_split": 1})
     return {name: float(value) for name, value in results.items()}
 
 

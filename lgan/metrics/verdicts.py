@@ -104,6 +104,9 @@ def _classifier(results: Results) -> Iterator[Finding]:
         f"A classifier is right {results['c2st']:.0%} of the time (AUC {auc:.2f}), where 50% is a "
         "guess: "
     )
+    if auc < 1 - limit - NOTABLE_SHORTFALL:
+        yield Finding(f"{start}it does so badly only if samples have twins among the real rows.")
+        return
     if auc <= limit:
         # Samples that are plainly false raise the AUC by half of their share.
         yield Finding(
@@ -145,12 +148,14 @@ def _copying(results: Results) -> Iterator[Finding]:
             f"and {copy_rate}"
         )
     else:
-        error = math.sqrt(1 / (6 * rows))  # Of a Mann-Whitney statistic, at most.
-        copies = closeness > max(NOTABLE_CLOSENESS, 0.5 + STANDARD_ERRORS * error)
         figures = (
             f"{copy_rate}, and samples lie nearer to the training rows than held-out rows do "
             f"{closeness:.0%} of the time (half is ideal)"
         )
+        error = math.sqrt(1 / (6 * rows))  # Of a Mann-Whitney statistic, at most.
+        copies = closeness > max(NOTABLE_CLOSENESS, 0.5 + STANDARD_ERRORS * error)
+        if "own_split" in results:  # Its test rows may be far from all others, as later ones are.
+            copies, figures = False, "samples copy training rows no more than those do each other"
     noun = "images" if is_images else "rows"
     if copies:
         yield Finding(f"The model is memorising its training {noun}: {figures}.", Severity.LEAK)
@@ -209,7 +214,9 @@ def _rank_spread(results: Results) -> Finding:
     gap = results["rank_spread"] - 1
     limit = max(NOTABLE_SPREAD, RANK_ERRORS * math.sqrt(0.8 / _independent(results)))
     if abs(gap) <= limit:  # For normal errors, the spread changes about as the width does.
-        return Finding(f"Intervals that are {min(limit, 0.9):.0%} too narrow could pass unseen.")
+        return Finding(
+            f"An error of {min(limit, 1):.0%} in the intervals' width could pass unseen."
+        )
     fault = "too narrow or misplaced" if gap > 0 else "too wide"
     text = (
         f"Over all levels, the intervals are {fault}: the truth's ranks vary {1 + gap:.2f} times "

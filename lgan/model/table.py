@@ -58,7 +58,7 @@ class TableModel(CellModel):
         from lgan.model import frames
 
         conditions, columns = self._conditions(draws, given, "draws"), self.x_encoding.columns
-        rest = [at for at in range(len(columns)) if conditions and at not in conditions.known]
+        rest = [at for at, c in enumerate(columns) if conditions and c.name not in conditions.frame]
         if conditions is None or not rest:
             raise InputError("predict needs some of the columns as given, and others to predict.")
         blocks = ((rows, b[..., rest]) for rows, b in self.decoded_blocks(draws, conditions, seed))

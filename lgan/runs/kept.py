@@ -48,6 +48,7 @@ class KeptDataModule(DataModule):
         self.found_labels = self._notes.get("found_labels", False)
         self.groups, self.test_groups = self._notes.get("groups"), self._notes.get("test_groups")
         self.validation_rows = self._notes.get("validation")
+        self.time_column = self._notes.get("time_column")
         self.kinds, self.rules = self._notes.get("kinds"), self._notes.get("rules", True)
 
     def load_rows(self) -> RawRows:
@@ -107,6 +108,7 @@ def keep_data(data: DataModule, folder: Path) -> None:
         "groups": None if data.groups is None else data.train_groups,
         "test_groups": data.test_groups,
         "validation": data.train_validation,
+        "time_column": data.time_column,
         "kinds": getattr(data, "kinds", None),
         "rules": data.rules,
         "found_labels": data.found_labels or data.measured,

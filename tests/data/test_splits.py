@@ -8,7 +8,7 @@ import torch
 import lgan
 from lgan.data.raw import RawRows
 from lgan.data.recurring import recurring_columns
-from lgan.metrics import evaluate_model, verdict
+from lgan.metrics import evaluate_model, findings, verdict
 
 ROWS = 200
 RANDOM = np.random.default_rng(0)
@@ -38,10 +38,13 @@ def sides(data):
         (FRAME, LATE.nonzero()[0].tolist()),
         (FRAME[~LATE], FRAME[LATE][["level", "dose", "day"]]),
         (FRAME.assign(later=LATE), "later"),
+        (FRAME.assign(later=LATE * 1), "later"),
+        (FRAME, LATE * 1),
+        (FRAME, np.where(LATE)),
+        (FRAME[::-1], FRAME.index[LATE]),
         (FRAME, "day"),
         (FRAME.assign(day=FRAME.day.astype(str)), "day"),
     ],
-    ids=["mask", "series", "positions", "rows", "flag", "times", "text times"],
 )
 def test_every_form_holds_the_same_rows_out(x, validation):
     data = lgan.ArrayDataModule(x, target="level", validation=validation)
@@ -91,12 +94,12 @@ def test_arrays_take_a_pair_of_more_rows():
 
 
 def test_groups_and_times_both_hold():
-    groups = np.arange(ROWS) // 2
+    groups = FRAME.day.rank() // 2.01
     data = lgan.ArrayDataModule(FRAME, target="level", groups=groups, validation="day")
     data.setup()
     held = data.train_validation
     parts = data.train_groups[~held], data.train_groups[held], data.test_groups
-    assert sum(len(part.unique()) for part in parts) == ROWS // 2
+    assert sum(len(part.unique()) for part in parts) == groups.nunique()
 
 
 @pytest.mark.parametrize(
@@ -108,6 +111,11 @@ def test_groups_and_times_both_hold():
         ({"validation": FRAME[["dose"]]}, "The validation rows have"),
         ({"validation": (FRAME, FRAME)}, "rows of x alone"),
         ({"validation": "dya"}, "day"),
+        ({"validation": 0.2}, "validation_fraction"),
+        ({"validation": FRAME[LATE]}, "among those to train on too"),
+        ({"validation": pd.Series(LATE)[::-1]}, "another index"),
+        ({"groups": (FRAME.day.rank() // 4)[::-1]}, "another index"),
+        ({"validation": "day", "groups": np.arange(ROWS) % 10}, "side by side"),
         ({"validation": LATE, "groups": np.arange(ROWS) // 4}, "others of its group are not"),
         ({"validation": LATE, "model": lgan.TableGAN(validation_fraction=0.2)}, "no effect"),
     ],
@@ -148,6 +156,28 @@ def test_grouped_rows_get_a_message_until_their_groups_are_stated():
     assert data.y_encoding.names == ["age", "height", "bmi"]
     assert data.raw_test.y.merge(data.raw_train.y).empty
     assert "of new groups" in " ".join(verdict(evaluate_model(model, data)))
+
+
+def test_a_group_that_is_most_of_the_rows_trains():
+    frame = FRAME.assign(site=np.arange(ROWS).clip(min=110) // 3)
+    for seed in range(8):
+        data = lgan.ArrayDataModule(frame, groups=frame.site, seed=seed)
+        data.setup()
+        assert 15 <= len(data.test.x) <= 25
+        assert "site" not in data.x_encoding.names
+
+
+def test_later_visits_of_the_same_people_are_not_called_new_groups():
+    frame = FRAME.assign(patient_id=np.arange(ROWS) % 40)
+    data = lgan.ArrayDataModule(frame, target="level", validation="day")
+    data.setup()
+    assert data.test_groups is None
+
+
+def test_a_model_of_earlier_rows_is_not_faulted_for_their_dates():
+    data = lgan.ArrayDataModule(FRAME, validation="day", test_fraction=0.3)
+    results = evaluate_model(lgan.fit(data, max_steps=2, enable_progress_bar=False), data)
+    assert not [finding.text for finding in findings(results) if finding.severity]
 
 
 def test_free_text_in_the_target_is_refused():

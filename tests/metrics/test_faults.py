@@ -58,6 +58,22 @@ def test_the_worst_fault_comes_first(samples, worst):
     assert worst in verdict(evaluate_samples(samples, TRAIN, TEST))[0]
 
 
+def test_one_smooth_column_raises_no_alarm_and_reversed_arrays_are_read():
+    rows = np.random.default_rng(0).normal(size=(1100, 1))[::-1]
+    assert not faults(evaluate_samples(rows[:500], rows[500:1000], rows[1000:]))
+
+
+def test_identifiers_mark_groups_and_must_not_come_back():
+    def visits(seed, count):
+        frame = people(count, seed).assign(patient_id=np.arange(count) + 1000 * seed)
+        return frame.loc[frame.index.repeat(5)]
+
+    samples, train, test = visits(1, 100)[::5], visits(2, 80), visits(3, 20)
+    assert not faults(evaluate_samples(samples, train, test))
+    copied = samples.assign(patient_id=train.patient_id.to_numpy()[:100])
+    assert "values of patient_id come back" in verdict(evaluate_samples(copied, train, test))[0]
+
+
 def test_a_table_and_an_array_are_not_compared():
     with pytest.raises(InputError, match="all be DataFrames"):
         evaluate_samples(NEW, TRAIN, torch.zeros(9, 6))
@@ -90,6 +106,7 @@ def test_a_long_tail_is_named_and_one_wild_value_is_not():
     samples, real = np.random.default_rng(0).uniform(0, 5000, (2, 8000, 1))
     samples[0] = 19_390
     assert not [key for key in check_shares(tables(samples, real)) if "/" in key]
+    assert "tail/x0 reaches -1e+09" in "".join(check_shares(tables(np.r_[samples, [[-1e9]]], real)))
     samples[1:15] = 6_000
     assert "tail/x0 reaches 19390, and real rows end near 5000" in check_shares(
         tables(samples, real)

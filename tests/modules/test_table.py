@@ -104,6 +104,7 @@ def test_conditions_move_the_other_columns_in_both_directions(model, stays):
     )
     predicted = model.predict({"net": [40, 75]}, draws=300)
     assert predicted.ward_mode.tolist() == ["bone", "heart"]
+    assert model.predict({"net": 50, "tax": 5}, draws=5).total_mean[0] == pytest.approx(55)
 
 
 @pytest.mark.parametrize(
