@@ -22,6 +22,7 @@ from lgan.tables import ReadOptions, write_samples
 
 Names = Sequence[Any] | None
 PICTURES = (".png", ".jpg", ".jpeg")
+DATA_PATHS = ("path", "validation", "images", "given", "folder")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -156,7 +157,7 @@ def _run_files(model: str) -> list[Any]:
     for folder in map(RunFolder, (path, *path.parents[:2])):
         if folder.identity.is_file() and folder.config.is_file():
             data = folder.read_config().get("data", {}).get("init_args", {})
-            paths = (data.get(name) for name in ("path", "images", "given", "folder"))
+            paths = (data.get(name) for name in DATA_PATHS)
             return [*(path for path in paths if isinstance(path, str)), folder.metrics]
     return []
 

@@ -54,7 +54,8 @@ def test_the_page_is_whole_and_agrees_with_the_test_step(tmp_path, kind, target,
     trainer.fit(module, data)
     page = write_report(module, data, tmp_path / "metrics.csv", tmp_path / "a" / "r.html")
     page = page.read_text(encoding="utf-8")
-    (tested,) = trainer.test(module, data, verbose=False)
+    trainer.test(module, data, verbose=False)
+    tested = {name: float(value) for name, value in trainer.callback_metrics.items()}
     opening = html.unescape(page[: page.index("<h2>")])
     results = evaluate_model(module.model, data)
     assert tested == pytest.approx({f"test/{name}": value for name, value in results.items()})
