@@ -21,6 +21,8 @@ class CellModel(Model):
     """
 
     x_encoding: CellEncoding
+    # Each block takes a step for every column, so a wide table's blocks must not shrink.
+    fewest_in_block = 1_024
 
     @property
     def rules(self) -> list[str]:

@@ -24,8 +24,6 @@ from lgan.randomness import random_stream
 
 # Samples are drawn in blocks of about this many values.
 BLOCK_VALUES = 2**18
-# However large an image is, this many draws share one pass of its condition through a U-Net.
-FEWEST_IN_BLOCK = 8
 # An ensemble's outputs for one condition take as much memory as this many samples.
 ENSEMBLE_COST = 64
 
@@ -41,6 +39,9 @@ class Model(nn.Module):
         measure: For an inverse problem, simulates the conditions of images in the user's units.
         origin: What trained the model: the module's class name, hyperparameters and recipe.
     """
+
+    # However large an image is, this many draws share one pass of its condition through a U-Net.
+    fewest_in_block = 8
 
     def __init__(
         self,
@@ -232,7 +233,7 @@ class Model(nn.Module):
         self, n: int, y: Tensor | None, random: torch.Generator | None, independent: bool
     ) -> Iterator[tuple[slice, Draws]]:
         values = max(4, math.prod(self.x_encoding.shape))
-        size = max(FEWEST_IN_BLOCK, BLOCK_VALUES // values)
+        size = max(self.fewest_in_block, BLOCK_VALUES // values)
         if y is None:
             for start in range(0, n, size):
                 count = min(size, n - start)
