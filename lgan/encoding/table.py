@@ -63,8 +63,9 @@ class TableEncoding(Tabular):
         columns = [asdict(column) for column in self.columns]
         return {"type": "table", "columns": columns, "left_out": dict(self.left_out)}
 
-    def encode(self, values: Any, seed: int = 0) -> Tensor:
-        read = self._read(values)
+    def encode(self, values: Any, seed: int = 0, lenient: bool = False) -> Tensor:
+        """With `lenient`, a level or a missing value that training never saw is a typical one."""
+        read = self._read(values, lenient)
         n_rows = len(read[self.columns[0].name])
         if n_rows * self.shape[0] > _MOST_ENCODED_CELLS:
             raise InputError(
@@ -89,7 +90,9 @@ class TableEncoding(Tabular):
         ]
         for at, column in enumerate(self._categorical, len(self._numeric)):
             levels = torch.arange(len(column.indicator_shares), device=rows.device)
-            indicators.append(ordered[:, at, None].nan_to_num(len(column.levels)) == levels)
+            is_level = ordered[:, at, None].nan_to_num(len(column.levels)) == levels
+            typical = rows.new_tensor(column.indicator_shares) * ~is_level.any(1, keepdim=True)
+            indicators.append(is_level + typical)
         raised = (INDICATOR_HEIGHT * indicator.float() for indicator in indicators)
         return torch.cat([numbers, *raised], 1) - self.offsets
 

@@ -28,6 +28,17 @@ def is_table(values: Any) -> bool:
     return isinstance(values, kinds)
 
 
+def _unseen(values: np.ndarray, column: Column) -> str | None:
+    is_missing = np.isnan(values) if column.number else values == len(column.levels)
+    is_new = (is_missing & (not column.missing_share)) | ((values < 0) & (not column.number))
+    if not is_new.any():
+        return None
+    return (
+        f"{column.name}: {is_new.sum():,} row(s), such as row {is_new.argmax() + 1}, have a level "
+        "or a missing value that training never saw, and get a typical value"
+    )
+
+
 class Tabular(Encoding):
     """
     Attributes:
@@ -58,13 +69,14 @@ class Tabular(Encoding):
         return pd.DataFrame(columns, copy=False)
 
     def outside(self, values: Any) -> list[str]:
-        read = self._read(values)
+        read = self._read(values, rare_as_unknown=True)
         found = (
             c.number.outside(read[c.name], str(c.name), c.show) for c in self.columns if c.number
         )
         pooled = (c for c in self.columns if c.pooled and (read[c.name] == len(c.levels) - 1).any())
         rare = [f"{c.name}: some levels are rare or new, and count as {POOLED}" for c in pooled]
-        return [message for message in found if message] + rare
+        unseen = (_unseen(read[column.name], column) for column in self.columns)
+        return [message for message in (*found, *unseen) if message] + rare
 
     def summary(self) -> list[str]:
         left_out = [f"{name}: left out, {reason}" for name, reason in self.left_out.items()]

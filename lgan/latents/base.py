@@ -12,6 +12,7 @@ from lgan.errors import InputError
 
 # Steps of a Kronecker sequence, whose every run of points is spread evenly over the unit cube.
 EVEN_STEPS = (0.6180339887498949, 0.4142135623730951, 0.7320508075688772)
+SOBOL_DIMENSIONS = 32
 
 
 class Draws(NamedTuple):
@@ -22,6 +23,9 @@ class Draws(NamedTuple):
 
     def to(self, like: Tensor) -> "Draws":
         return Draws(self.uniforms.to(like), self.normals.to(like))
+
+    def repeated(self, rows: int) -> "Draws":
+        return Draws(*(part.expand(rows, -1, -1) for part in self))
 
     def take(self, rows: Tensor) -> "Draws":
         return Draws(self.uniforms[rows], self.normals[rows])
@@ -79,6 +83,20 @@ class Latent(nn.Module):
         draws.uniforms.numpy()[:, 0, 0] = lattice[0]
         draws.normals.numpy()[:, 0, :even] = quantiles.T * math.sqrt(2)
         return draws.to(self.temperature)
+
+    def draw_evenly(self, count: int, generator: torch.Generator | None = None) -> Draws:
+        """One row of draws for means and quantiles: a scrambled Sobol sequence.
+
+        Each coordinate is moved to the middle of its stratum, so no far draw rules a mean.
+        """
+        draws = self._cpu_draws(1, count, generator)
+        uniforms = draws.uniforms.shape[-1]
+        numbers, seed = torch.cat(draws, -1)[0], int(torch.randint(2**31, (), generator=generator))
+        even = min(numbers.shape[1], SOBOL_DIMENSIONS)
+        numbers[:, :even] = torch.quasirandom.SobolEngine(even, True, seed).draw(count)
+        middles = (numbers.argsort(0).argsort(0)[None] + 0.5) / count
+        normals = torch.special.ndtri(middles[..., uniforms:])
+        return Draws(middles[..., :uniforms], normals).to(self.temperature)
 
     def forward(self, draws: Draws, y: Tensor | None = None) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must override forward.")

@@ -17,6 +17,7 @@ from lgan.nets.cells import COMPONENTS, IMPOSSIBLE
 FAR, APART = 30.0, 1e-5
 MOSTLY_POSITIVE, WIDEST_BUMP = 0.99, 0.1
 PROBED_ROWS, PROBED_COLUMNS = 8_000, 100
+COMMON, MOST_OUTPUTS = 0.02, 12
 # A wave must explain this many times more of some other column than chance does.
 LEAST_SIGNAL = 5.5
 
@@ -42,8 +43,10 @@ def empty_particles(encoding: CellEncoding, y_dim: int, width: int, depth: int) 
 
 
 @torch.no_grad()
-def start_particles(latent: CellParticles, encoding: CellEncoding, x: Tensor) -> None:
-    """Make the columns independent, each with its own shares. `x` is some encoded rows."""
+def start_particles(
+    latent: CellParticles, encoding: CellEncoding, x: Tensor, y: Tensor | None
+) -> None:
+    """Give the columns their own shares, and any regressions. `x` and `y` are some encoded rows."""
     latent.ends.copy_((encoding.ends - 0.5) * SPAN)
     latent.centres.copy_((encoding.ends - encoding.widths / 2 - 0.5) * SPAN)
     latent.widths.copy_(encoding.widths * SPAN * (encoding.low < encoding.high))
@@ -51,6 +54,8 @@ def start_particles(latent: CellParticles, encoding: CellEncoding, x: Tensor) ->
     for at, (column, _, source) in enumerate(latent.copies):
         nearest = torch.searchsorted(encoding.borders[column], middles[source].nan_to_num())
         latent.copied[at] = encoding.by_value[column, nearest]
+    if latent.condition is not None and y is not None:
+        latent.condition.intervals.fit(_outputs(latent, x), y.flatten(1))
     x = x[:PROBED_ROWS]
     cells, probed = latent.cells_of(x), x[:, :PROBED_COLUMNS].double()
     on_values = {}
@@ -80,6 +85,16 @@ def start_particles(latent: CellParticles, encoding: CellEncoding, x: Tensor) ->
         bandwidth = min(WIDEST_BUMP, residual / 2)
         centres, edges = latent.features[at, : len(counts), 1], latent.edges[1, at, 1 : len(counts)]
         edges.copy_(_without_bumps(edges, centres, counts, bandwidth))
+
+
+def _outputs(latent: CellParticles, x: Tensor) -> Tensor:
+    """What there is to predict: each ordered column, and whether a row is in a common cell."""
+    cells, outputs = latent.cells_of(x), []
+    for at in range(latent.drawn):
+        ordered, counts = latent.config["ordered"][at], cells[at].bincount()
+        common = (counts[ordered:] > COMMON * len(x)).nonzero()[:, 0] + ordered
+        outputs += [x[:, at]] * bool(ordered) + [cells[at] == cell for cell in common]
+    return torch.stack([each.to(x) for each in outputs[:MOST_OUTPUTS] or x.T[:1]], 1)
 
 
 def _without_bumps(edges: Tensor, centres: Tensor, counts: Tensor, bandwidth: float) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import embedding, logsigmoid
 
 from lgan.latents.base import Draws, Latent
@@ -17,6 +17,7 @@ from lgan.nets.cells import (
     IMPOSSIBLE,
     SCALES,
     CellNetwork,
+    Condition,
     Masses,
     around,
     by_component,
@@ -86,10 +87,7 @@ class CellParticles(Latent):
         unordered = [size - count for size, count in zip(sizes, ordered, strict=True)]
         self.net, most = CellNetwork(unordered, drawn, FEATURES, width, depth), max(sizes)
         self.regression = CellRegression(drawn, dim) if self.net.linear.numel() else None
-        self.condition = None
-        if y_dim:
-            self.condition = nn.Linear(y_dim, width, bias=False)
-            self.condition.weight.data *= 0.3
+        self.condition = Condition(y_dim, width) if y_dim else None
         self.register_buffer("ordered", torch.tensor(ordered)[:, None], persistent=False)
         for name in "ends", "centres", "widths":
             self.register_buffer(name, torch.zeros(dim, most))

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from lgan.encoding import Encoding, ShapedEncoding
+from lgan.encoding.column import Column
 from lgan.errors import InputError
+from lgan.model.columns import level_shares
 
 # Samples (conditions, draws, ...), each with the conditions that it covers.
 Blocks = Iterable[tuple[slice, Tensor]]
@@ -86,14 +88,20 @@ def mean_and_quantiles(draws: Tensor, levels: np.ndarray) -> Tensor:
     return torch.cat([ordered.nanmean(-1, keepdim=True), quantiles], -1).movedim(-1, 1)
 
 
+def summarised(draws: Tensor, column: Column, levels: np.ndarray) -> Tensor:
+    """Of draws (rows, draws): a category's shares, or the mean, quantiles and share missing."""
+    if column.kind == "category":
+        return level_shares(draws, column)
+    missing = draws.isnan().double().mean(1, keepdim=True)
+    return torch.cat([mean_and_quantiles(draws, levels), missing], 1)
+
+
 def predicted_arrays(
-    blocks: Blocks, rows: int, encoding: Encoding, quantiles: Any, draws: int
+    blocks: Iterable[Tensor], rows: int, encoding: Encoding, levels: np.ndarray
 ) -> Prediction:
     """Floats, as the kind of array that the encoding was fitted on."""
     assert isinstance(encoding, ShapedEncoding)
-    levels = checked_levels(quantiles, draws, len(encoding.names))
-    summaries = (mean_and_quantiles(b, levels).to(b.dtype) for b in whole_rows(blocks, draws))
-    whole = gather(summaries, rows)
+    whole = gather((mean_and_quantiles(block, levels).to(block.dtype) for block in blocks), rows)
     whole = whole.reshape(rows, 1 + len(levels), *encoding.row_shape).transpose(0, 1)
     whole = whole if encoding.is_tensor else whole.numpy()
     return Prediction(whole[0], whole[1:])

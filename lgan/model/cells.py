@@ -10,6 +10,7 @@ from lgan.encoding import CellEncoding
 from lgan.errors import InputError
 from lgan.latents import Draws
 from lgan.model import valid_rows
+from lgan.model.chances import cell_chances, exact_columns, summary_of
 from lgan.model.sampler import Model
 
 
@@ -48,6 +49,23 @@ class CellModel(Model):
 
     def impute(self, frame: Any, seed: int | None = None) -> Any:
         raise InputError("impute needs a model of all the columns. Fit one with no target.")
+
+    def _summaries(self, n: int, y: Any, seed: int | None, levels: Any) -> Iterator[list[Tensor]]:
+        columns, exact = self.x_encoding.columns, exact_columns(self) if self.conditional else {}
+        if not exact:
+            yield from super()._summaries(n, y, seed, levels)
+            return
+        draws = self.latent.draw_evenly(n if max(exact) else 1, self._stream(seed))
+        for part in y.split(max(1, valid_rows.SLICE_ROWS // draws.normals.shape[1])):
+            parts: list[Any] = [None] * len(columns)
+            if len(exact) < len(columns):
+                blocks = zip(*super()._summaries(n, part, seed, levels), strict=True)
+                parts = [torch.cat(each) for each in blocks]
+            chances = cell_chances(self, draws.repeated(len(part)), part.to(draws.normals))
+            for cells in exact.values():
+                at = cells.column
+                parts[at] = summary_of(chances[at], cells, columns[at], torch.from_numpy(levels))
+            yield parts
 
     def encoded_blocks(
         self, n: int, y: Tensor | None, seed: int | None, independent: bool = True

@@ -1,6 +1,6 @@
 """Samples and predictions as DataFrames, beside the conditions that the user passed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,8 @@ from lgan.encoding.arrays import as_array
 from lgan.encoding.arrow import with_usable_types
 from lgan.encoding.column import Column
 from lgan.encoding.series import present_column
-from lgan.model.blocks import Blocks, checked_levels, gather, mean_and_quantiles, whole_rows
-from lgan.model.columns import level_count, level_shares
+from lgan.model.blocks import Blocks, gather
+from lgan.model.columns import level_count
 
 # Repeating a wider condition, such as an image, on every sample would dwarf the samples.
 MOST_CARRIED_VALUES = 100
@@ -80,24 +80,16 @@ def numbered(
 
 
 def predicted_table(
-    blocks: Blocks, given: pd.DataFrame, columns: list[Column], quantiles: Any, draws: int
+    summaries: Iterable[list[Tensor]],
+    given: pd.DataFrame,
+    columns: list[Column],
+    levels: np.ndarray,
 ) -> pd.DataFrame:
-    """Summaries of decoded blocks (conditions, draws, columns), behind their conditions."""
-    levels, rows = checked_levels(quantiles, draws, len(columns)), len(given)
-
-    def summarise(draws: Tensor, column: Column) -> Tensor:
-        if column.kind == "category":
-            return level_shares(draws, column)
-        missing = draws.isnan().double().mean(1, keepdim=True)
-        return torch.cat([mean_and_quantiles(draws, levels), missing], 1)
-
-    summaries = (
-        torch.cat(list(map(summarise, block.unbind(2), columns)), 1)
-        for block in whole_rows(blocks, draws)
-    )
+    """Each column's summaries, which come a few conditions at a time, behind those conditions."""
+    whole = gather((torch.cat(parts, 1) for parts in summaries), len(given))
     widths = [level_count(c) if c.kind == "category" else len(levels) + 2 for c in columns]
     named: dict[str, Any] = {}
-    for column, summary in zip(columns, gather(summaries, rows).split(widths, 1), strict=True):
+    for column, summary in zip(columns, whole.split(widths, 1), strict=True):
         for suffix, values in _summary_columns(summary.numpy(), column, levels):
             name = f"{column.name}_{suffix}"
             while name in named:  # A level can be called "missing" too.

@@ -9,10 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lgan.encoding import Encoding, Tabular
+from lgan.encoding import Encoding, TableEncoding, Tabular
 from lgan.errors import ExtrapolationWarning, InputError
 from lgan.latents import ConditionalParticles, Draws, Latent
-from lgan.model.blocks import check_count, gather, predicted_arrays, slice_size
+from lgan.model.blocks import (
+    check_count,
+    checked_levels,
+    gather,
+    predicted_arrays,
+    slice_size,
+    summarised,
+    whole_rows,
+)
+from lgan.model.columns import decoded_columns
 from lgan.model.context import BatchContext
 from lgan.model.parts import describe_part
 from lgan.model.storage import FORMAT, write_file
@@ -156,7 +165,7 @@ class Model(nn.Module):
         """
         y = self._encoded_given(n, given)
         rows = n * (1 if y is None else len(y))
-        blocks = self.decoded_blocks(n, y, seed, independent)
+        blocks = self.decoded_blocks(n, y, seed, independent or y is not None)
         if isinstance(self.x_encoding, Tabular):
             from lgan.model import frames
 
@@ -174,7 +183,7 @@ class Model(nn.Module):
         draws of several conditions, or a run of the draws of one.
         """
         y, present = self._encoded_given(n, given), self.x_encoding.present
-        blocks = self.decoded_blocks(n, y, seed, independent)
+        blocks = self.decoded_blocks(n, y, seed, independent or y is not None)
         if isinstance(self.x_encoding, Tabular):
             from lgan.model import frames
 
@@ -191,6 +200,9 @@ class Model(nn.Module):
     ) -> Any:
         """The mean and quantiles of each condition's samples, in bounded memory.
 
+        The draws are spread evenly, so the results barely depend on the seed. A level or a missing
+        value that training never saw counts as a typical value in its row, with a warning.
+
         Returns:
             A `Prediction` for an array. For a table, a DataFrame of the given columns and then
             `NAME_mean` and `NAME_q0.05` for a number or date, or `NAME_mode` and a probability
@@ -198,15 +210,24 @@ class Model(nn.Module):
         """
         if not self.conditional:
             raise InputError("predict needs a conditional model. This one can only sample.")
-        y, encoding = self._encoded_given(draws, given, "draws"), self.x_encoding
+        y, encoding = self._encoded_given(draws, given, "draws", lenient=True), self.x_encoding
         assert y is not None
-        blocks = self.decoded_blocks(draws, y, seed)
+        levels = checked_levels(quantiles, draws, len(encoding.names))
         if isinstance(encoding, Tabular):
             from lgan.model import frames
 
-            table = self._given_table(given)
-            return frames.predicted_table(blocks, table, encoding.columns, quantiles, draws)
-        return predicted_arrays(blocks, len(y), encoding, quantiles, draws)
+            summaries = self._summaries(draws, y, seed, levels)
+            return frames.predicted_table(
+                summaries, self._given_table(given), encoding.columns, levels
+            )
+        blocks = whole_rows(self.decoded_blocks(draws, y, seed, independent=False), draws)
+        return predicted_arrays(blocks, len(y), encoding, levels)
+
+    def _summaries(self, n: int, y: Any, seed: int | None, levels: Any) -> Iterator[list[Tensor]]:
+        """For some conditions at a time, each column's part of a table of predictions."""
+        columns = decoded_columns(self.x_encoding)
+        for block in whole_rows(self.decoded_blocks(n, y, seed, independent=False), n):
+            yield [summarised(block[..., at], each, levels) for at, each in enumerate(columns)]
 
     def impute(self, frame: Any, seed: int | None = None) -> Any:
         """Fill the holes of a table: see `TableModel.impute`."""
@@ -248,10 +269,14 @@ class Model(nn.Module):
         is_ensemble = isinstance(self.latent, ConditionalParticles)
         condition_cost = ENSEMBLE_COST * is_ensemble + math.prod(y.shape[1:]) / values
         together = max(1, int(size / (n + condition_cost)))
+        counts = [min(size, n - start) for start in range(0, n, size)]
+        # All conditions share these, so a prediction doesn't depend on the rows beside it.
+        even = [] if independent else [self.latent.draw_evenly(count, random) for count in counts]
         for first in range(0, len(y), together):
             rows = slice(first, first + together)
-            for start in range(0, n, size):
-                yield rows, self.latent.draw(len(y[rows]), min(size, n - start), random)
+            if independent:
+                yield from ((rows, self.latent.draw(len(y[rows]), each, random)) for each in counts)
+            yield from ((rows, draws.repeated(len(y[rows]))) for draws in even)
 
     def encoded_samples(
         self, n: int, y: Tensor | None, seed: int | None, independent: bool = True
@@ -283,7 +308,9 @@ class Model(nn.Module):
             parts, axis = list(map(self.generate, *(v.split(step) for v in (z, y, features)))), 0
         return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 
-    def _encoded_given(self, n: int, given: Any, name: str = "n") -> Tensor | None:
+    def _encoded_given(
+        self, n: int, given: Any, name: str = "n", lenient: bool = False
+    ) -> Tensor | None:
         """Check a request for `n` samples of each condition."""
         check_count(n, name)
         if self.y_encoding is None:
@@ -295,7 +322,10 @@ class Model(nn.Module):
             return None
         if given is None:
             raise InputError("This model is conditional: pass the conditions as given.")
-        y = self.y_encoding.encode(given)
+        if lenient and isinstance(self.y_encoding, TableEncoding):
+            y = self.y_encoding.encode(given, lenient=True)
+        else:
+            y = self.y_encoding.encode(given)
         if not len(y):
             raise InputError("given has no rows.")
         if outside := self.y_encoding.outside(given):

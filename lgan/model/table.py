@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lgan.errors import InputError
 from lgan.model import valid_rows
-from lgan.model.blocks import check_count
+from lgan.model.blocks import check_count, checked_levels
 from lgan.model.cells import CellModel
 from lgan.randomness import random_stream
 
@@ -32,7 +32,7 @@ class TableModel(CellModel):
         from lgan.model import frames, table_conditions
 
         conditions = self._conditions(n, given)
-        blocks = self.decoded_blocks(n, conditions, seed, independent)
+        blocks = self.decoded_blocks(n, conditions, seed, independent or given is not None)
         rows = n * (1 if conditions is None else conditions.rows)
         table = frames.gather_table(blocks, rows, self.x_encoding.columns)
         return table_conditions.Identifiers(self.x_encoding, conditions, n, seed).added(table)
@@ -43,7 +43,7 @@ class TableModel(CellModel):
         from lgan.model import frames, table_conditions
 
         conditions = self._conditions(n, given)
-        blocks = self.decoded_blocks(n, conditions, seed, independent)
+        blocks = self.decoded_blocks(n, conditions, seed, independent or given is not None)
         tables = frames.numbered(blocks, self.x_encoding, None)
         return map(table_conditions.Identifiers(self.x_encoding, conditions, n, seed).added, tables)
 
@@ -61,9 +61,12 @@ class TableModel(CellModel):
         rest = [at for at, c in enumerate(columns) if conditions and c.name not in conditions.frame]
         if conditions is None or not rest:
             raise InputError("predict needs some of the columns as given, and others to predict.")
-        blocks = ((rows, b[..., rest]) for rows, b in self.decoded_blocks(draws, conditions, seed))
-        summarised = [columns[at] for at in rest]
-        return frames.predicted_table(blocks, conditions.frame, summarised, quantiles, draws)
+        levels = checked_levels(quantiles, draws, len(columns))
+        summaries = self._summaries(draws, conditions, seed, levels)
+        chosen = ([parts[at] for at in rest] for parts in summaries)
+        return frames.predicted_table(
+            chosen, conditions.frame, [columns[at] for at in rest], levels
+        )
 
     def impute(self, frame: "pd.DataFrame", seed: int | None = None) -> "pd.DataFrame":
         """The same table, with each hole filled by a draw given the rest of its row.

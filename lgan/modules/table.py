@@ -26,6 +26,7 @@ from lgan.modules.steps import scored
 from lgan.objectives.base import as_objective
 from lgan.objectives.scores import kernel_score
 from lgan.recipes import Phase, Recipe, Setting, table_recipe
+from lgan.recipes.sizes import rows_within
 from lgan.training.masses import CellLikelihood
 from lgan.training.schedule import Task
 
@@ -122,7 +123,8 @@ class TableGAN(BaseGAN):
         assert isinstance(latent, CellParticles)
         assert isinstance(encoding, CellEncoding)
         if from_scratch:
-            start_particles(latent, encoding, self.source.x[self.source.split.rest[:10_000]])
+            rows = self.source.split.rest[: rows_within(self.y_shape or self.x_shape, 2**22)]
+            start_particles(latent, encoding, *self.source.take(rows, torch.empty(0))[:2])
 
     def task(self, phase: Phase) -> Task:
         return CellLikelihood(self) if phase.name == "particles" else self

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lgan.nets.intervals import Intervals
+
 # Half of a mixture's components lie on the scale of ranks, which follows a column's own bumps, and
 # half on that of its values, where relations between columns are smooth.
 COMPONENTS, SCALES = 8, 2
@@ -18,6 +20,7 @@ SHARED_CELLS = 32
 MOST_LINEAR = 64
 IMPOSSIBLE = -1e4
 OUTPUT_GAIN = 0.3
+INTERVALS, INTERVAL_HEIGHT = 64, 2.0
 
 
 class Masses(NamedTuple):
@@ -140,6 +143,19 @@ class CellNetwork(nn.Module):
         if str(column) in self.large:
             return self.large[str(column)].get_parameter("bias").data
         return self.bias.data[column, 3 * COMPONENTS :, 0]
+
+
+class Condition(nn.Module):
+    """Embeds the conditions that every row has, by their values and their telling intervals."""
+
+    def __init__(self, y_dim: int, width: int) -> None:
+        super().__init__()
+        self.intervals = Intervals(INTERVALS)
+        self.linear = nn.Linear(y_dim + INTERVALS, width, bias=False)
+        nn.init.normal_(self.linear.weight, std=0.17 / math.sqrt(y_dim))
+
+    def forward(self, y: Tensor) -> Tensor:
+        return self.linear(torch.cat([y, INTERVAL_HEIGHT * self.intervals(y)], 1))
 
 
 class CellGenerator(nn.Module):

@@ -8,8 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from lgan.data.fitting import identity_encodings
+from lgan.data.raw import RawRows
 from lgan.errors import ExtrapolationWarning, InputError
-from lgan.model import sampler
+from lgan.latents import FixedLatent
+from lgan.model import Model, sampler
 from lgan.randomness import random_stream
 
 X = np.random.default_rng(0).normal([10, -5], [2, 0.1], (300, 2))
@@ -159,7 +162,8 @@ def test_predictions_match_the_gaussian_that_the_model_is(make_model):
 def test_a_tables_predictions_summarise_its_samples(tabular, table):
     asked = table[GIVEN][5:9]
     found = tabular.predict(asked, (0.25,), draws=200, seed=3)
-    groups = tabular.sample(200, asked, seed=3).groupby(np.arange(4).repeat(200))
+    (_, drawn), *_ = tabular.decoded_blocks(200, tabular.y_encoding.encode(asked), 3, False)
+    groups = tabular.x_encoding.present(drawn).groupby(np.arange(4).repeat(200))
     assert found.index.equals(asked.index)
     assert np.allclose(found["mass_mean"], groups["mass"].mean())
     assert np.allclose(found["mass_q0.25"], groups["mass"].quantile(0.25))
@@ -170,3 +174,16 @@ def test_a_tables_predictions_summarise_its_samples(tabular, table):
     shares = groups["kind"].value_counts(normalize=True).unstack(fill_value=0)
     assert np.allclose(found[["kind_p_a", "kind_p_b", "kind_p_c"]], shares)
     assert found["kind_mode"].tolist() == shares.idxmax(axis=1).tolist()
+
+
+def test_a_skewed_mean_is_stable_and_ignores_the_other_rows():
+    class Skewed(torch.nn.Module):
+        def forward(self, z, y):
+            return (1.2 * z + y).exp()
+
+    x, y = identity_encodings(RawRows(torch.ones(3, 1), torch.linspace(-1, 1, 3)[:, None]))
+    model, given = Model(FixedLatent(1), Skewed(), x, y), torch.tensor([[-0.5], [0.5]])
+    for seed in range(3):
+        means = model.predict(given, seed=seed).mean
+        torch.testing.assert_close(means, (given + 1.2**2 / 2).exp(), rtol=0.02, atol=0)
+        torch.testing.assert_close(model.predict(given[1:], seed=seed).mean, means[1:])
