@@ -108,7 +108,13 @@ def escaped(found: re.Match[str]) -> str:
     return found["kept"] or f"\\{found[0]}"
 
 
+def skip_foreign(app: Sphinx, what: str, name: str, obj: Any, *_: Any) -> bool | None:
+    """scikit-learn gives each estimator methods whose docstrings link into its own manual."""
+    return (getattr(obj, "__module__", None) or "").startswith("sklearn.") or None
+
+
 def setup(app: Sphinx) -> None:
     app.connect("builder-inited", write_pages)
+    app.connect("autodoc-skip-member", skip_foreign)
     app.connect("source-read", link_front_page)
     app.connect("autodoc-process-docstring", keep_plain, priority=400)  # Before napoleon's.

@@ -75,7 +75,7 @@ def check_classifier(tables: Tables, names_columns: bool = True) -> dict[str, fl
         return {}
     rounds = min(MOST_ROUNDS, ROUNDS_TIMES_COLUMNS // len(tables.columns))
     folds = _cross_fit(tables.samples[:size], real, rounds)
-    auc = np.mean([fold.auc() for fold in folds])
+    auc = float(np.mean([fold.auc() for fold in folds]))
     error = SHARING * math.sqrt((1 / size + 1 / real.independent) / 12)
     limit = 0.5 + max(NOTABLE_AUC, STANDARD_ERRORS * error)
     results: dict[str, Any] = {

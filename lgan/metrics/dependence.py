@@ -31,7 +31,8 @@ def check_dependence(tables: Tables) -> dict[str, float]:
         is_worst = owners == np.bincount(owners, gaps.sum(1)).argmax()
         pair = np.unravel_index((gaps * is_worst[:, None]).argmax(), gaps.shape)
         text = " and ".join(str(tables.columns[owners[at]].name) for at in pair)
-        results |= {f"correlation/{text}": ours[pair], f"correlation_real/{text}": theirs[pair]}
+        results[f"correlation/{text}"] = float(ours[pair])
+        results[f"correlation_real/{text}"] = float(theirs[pair])
         gaps[is_worst] = gaps[:, is_worst] = 0
     return results
 

@@ -43,8 +43,8 @@ class Intervals(nn.Module):
         bins = {at: torch.bucketize(y[:, at].contiguous(), own) for at, own in knots.items()}
         least = 2 * math.log(x.shape[1] * sum(len(own) ** 2 / 4 for own in knots.values())) + MARGIN
         for place in range(len(self.columns)):
-            found = ((*_best_run(residuals, bins[at], len(knots[at])), at) for at in knots)
-            score, low, high, at = max(found)
+            runs = ((*_best_run(residuals, bins[at], len(knots[at])), at) for at in knots)
+            score, low, high, at = max(runs)
             if score < least:
                 return
             inside = (low < bins[at]) & (bins[at] <= high)
