@@ -4,6 +4,10 @@ INSTALLED := .venv/.installed
 LOCK := requirements.lock
 LOCKED_TORCH := 2.13.0
 
+# Packages are compiled as they are first imported. Where a container sets this, every process that
+# a test starts would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test gpu bench lint docs setup lock
 
 demo: $(INSTALLED)

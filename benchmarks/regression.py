@@ -1,4 +1,4 @@
-"""Predictive distributions on three UCI sets, over their standard splits, beside NGBoost."""
+"""Predictive distributions on three UCI sets, over their standard splits, beside two peers."""
 
 from functools import partial
 from pathlib import Path
@@ -31,16 +31,49 @@ def ngboost_sampler(features: np.ndarray, target: np.ndarray):
     return lambda given: np.asarray(model.pred_dist(given).sample(DRAWS)).T
 
 
+def forest_sampler(features: np.ndarray, target: np.ndarray):
+    """A quantile forest of extra trees (Meinshausen, 2006). Held-out rows choose its leaf size."""
+    from sklearn.ensemble import ExtraTreesRegressor
+
+    random = np.random.default_rng(0)
+
+    def fitted(features: np.ndarray, target: np.ndarray, leaf: int):
+        forest = ExtraTreesRegressor(DRAWS // 2, min_samples_leaf=leaf, random_state=0)
+        leaves = forest.fit(features, target).apply(features).T
+        donors, leaves = leaves.argsort(1), np.sort(leaves, 1)
+
+        def sample(given: np.ndarray) -> np.ndarray:
+            """From each tree, the targets of two training rows in the same leaf."""
+            draws = []
+            for own, known, rows in zip(forest.apply(given).T, leaves, donors, strict=True):
+                ends = known.searchsorted(own), known.searchsorted(own, "right")
+                draws.append(target[rows[random.integers(*ends, (2, len(own)))]])
+            return np.concatenate(draws).T
+
+        return sample
+
+    held = random.random(len(target)) < 0.2
+
+    def score(leaf: int) -> float:
+        return crps(fitted(features[~held], target[~held], leaf)(features[held]), target[held])
+
+    return fitted(features, target, min((1, 2, 5, 10), key=score))
+
+
+def crps(samples: np.ndarray, truth: np.ndarray) -> float:
+    return float(row_crps(torch.tensor(samples)[..., None], torch.tensor(truth)[:, None]).mean())
+
+
+SAMPLERS = {"lgan": lgan_sampler, "NGBoost": ngboost_sampler, "forest": forest_sampler}
+
+
 def measure(path: Path, method: str, splits: int) -> dict[str, float]:
     data, rows = np.load(path), []
     features, target = data["features"], data["target"].ravel()
-    fit = {"lgan": lgan_sampler, "NGBoost": ngboost_sampler}[method]
     for train, test in zip(data["train_idx"][:splits], data["test_idx"], strict=False):
-        sampler, seconds = timed(partial(fit, features[train], target[train]))
+        sampler, seconds = timed(partial(SAMPLERS[method], features[train], target[train]))
         samples, truth = sampler(features[test]), target[test]
-        row = {
-            "CRPS": row_crps(torch.tensor(samples)[..., None], torch.tensor(truth)[:, None]).mean()
-        }
+        row = {"CRPS": crps(samples, truth)}
         for level in (50, 90):
             low, high = np.percentile(samples, [50 - level / 2, 50 + level / 2], axis=1)
             row[f"{level}% cover"] = 100 * np.mean((low <= truth) & (truth <= high))
@@ -58,7 +91,7 @@ def main() -> None:
     results = Results("regression", options)
     warm_up()
     for name in ("concrete", "energy", "yacht"):
-        for method in ("lgan", "NGBoost"):
+        for method in SAMPLERS:
             path = options.data / "uci_splits" / f"{name}.npz"
             results.run(partial(measure, path, method, options.splits), data=name, method=method)
     results.print_table()

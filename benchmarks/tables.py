@@ -134,11 +134,15 @@ def imputing(model: Any, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, f
     return {"imputing error x": float(np.median(ratios)), "worst": max(ratios), "speed x": speed}
 
 
-def measure(path: Path, method: str, seed: int) -> dict[str, float]:
+def split(path: Path, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     frame = pd.read_csv(path, na_values=" ").drop(columns=LEFT_OUT, errors="ignore")
     frame = frame.sample(frac=1, random_state=seed, ignore_index=True)
     count = min(2 * len(frame) // 3, 32_000)
-    train, test, target = frame[:count], frame[count : count + 16_000], TABLES[path.stem]
+    return frame[:count], frame[count : count + 16_000]
+
+
+def measure(path: Path, method: str, seed: int) -> dict[str, float]:
+    (train, test), target = split(path, seed), TABLES[path.stem]
     fit = {"trees": sequential_trees, "ARGN": tabular_argn}.get(method)
     model, fit_seconds = cpu_timed(partial(fit or partial(common.fit_lgan, seed=seed), train))
     sample = model if fit else partial(model.sample, seed=0)

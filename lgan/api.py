@@ -93,6 +93,8 @@ def fit(
         The trained model, on the CPU and in eval mode.
     """
     _refuse_unknown(trainer_options)
+    if trainer_options.get("max_steps") is None:  # Lightning takes None for its other limits only.
+        trainer_options.pop("max_steps", None)
     check_choice("wandb", wandb, WandbMode)
     if (wandb == "online" or wandb_data) and run_dir is None:
         raise InputError('wandb="online" and wandb_data need a run_dir. Or pass your own logger.')

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lgan.encoding import support
 from lgan.encoding.base import Encoding, row_blocks
 from lgan.encoding.fitting import fit_number
 from lgan.encoding.names import by_column
@@ -172,6 +173,7 @@ class ArrayEncoding(ShapedEncoding):
         super().__init__(row_shape, dtype, is_tensor, given)
         self.specs, self.names = specs, element_names(self.shape, given)
         self.numbers = NumberMap(specs, self.shape)
+        self.support: support.Support | None = None
 
     @classmethod
     def fit(cls, values: Any, given: bool, kinds: Mapping[str, str] | None, bounds: Any) -> Self:
@@ -203,17 +205,25 @@ class ArrayEncoding(ShapedEncoding):
         if not given:
             for spec in specs:
                 spec.limit_to(dtype)
-        return cls(specs, row_shape, dtype.name, isinstance(values, Tensor), given)
+        encoding = cls(specs, row_shape, dtype.name, isinstance(values, Tensor), given)
+        if given and len(array) >= support.FEWEST_ROWS and 1 < len(names) <= support.MOST_COLUMNS:
+            some = torch.randperm(len(array), generator=random_stream(0, 0, "support"))
+            encoded = encoding.encode(array[some[: support.FITTED_ROWS].numpy()])
+            encoding.support = support.Support.fit(encoded.numpy())
+        return encoding
 
     @classmethod
     def restore(cls, description: dict[str, Any]) -> Self:
-        return cls(
+        encoding = cls(
             [NumberSpec.restore(spec) for spec in description["columns"]],
             tuple(description["row_shape"]),
             description["dtype"],
             description["is_tensor"],
             description["given"],
         )
+        if "support" in description:
+            encoding.support = support.Support.restore(description["support"])
+        return encoding
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -223,7 +233,7 @@ class ArrayEncoding(ShapedEncoding):
             "dtype": self.dtype.name,
             "is_tensor": self.is_tensor,
             "given": self.given,
-        }
+        } | ({} if self.support is None else {"support": self.support.describe()})
 
     def encode(self, values: Any, seed: int = 0) -> Tensor:
         rows = self._rows(values)
@@ -249,7 +259,10 @@ class ArrayEncoding(ShapedEncoding):
         columns = self._rows(values)
         columns = columns.reshape(len(columns), len(self.specs), -1)
         found = (spec.outside(columns[:, at], self.names[at]) for at, spec in enumerate(self.specs))
-        return [message for message in found if message]
+        messages = [message for message in found if message]
+        if messages or self.support is None:
+            return messages
+        return self.support.outside(self.encode(values).numpy())
 
     def summary(self) -> list[str]:
         if len(self.names) > _MOST_SUMMARY_LINES:

@@ -163,7 +163,7 @@ class Model(nn.Module):
             (n, *x_shape), or (len(given), n, *x_shape). A table has n rows for each given row,
             which begin with the given columns.
         """
-        y = self._encoded_given(n, given)
+        y = self.encoded_given(n, given)
         rows = n * (1 if y is None else len(y))
         blocks = self.decoded_blocks(n, y, seed, independent or y is not None)
         if isinstance(self.x_encoding, Tabular):
@@ -182,7 +182,7 @@ class Model(nn.Module):
         A conditional block of an array is (conditions, draws, *x_shape). It holds either all the
         draws of several conditions, or a run of the draws of one.
         """
-        y, present = self._encoded_given(n, given), self.x_encoding.present
+        y, present = self.encoded_given(n, given), self.x_encoding.present
         blocks = self.decoded_blocks(n, y, seed, independent or y is not None)
         if isinstance(self.x_encoding, Tabular):
             from lgan.model import frames
@@ -210,7 +210,7 @@ class Model(nn.Module):
         """
         if not self.conditional:
             raise InputError("predict needs a conditional model. This one can only sample.")
-        y, encoding = self._encoded_given(draws, given, "draws", lenient=True), self.x_encoding
+        y, encoding = self.encoded_given(draws, given, "draws", lenient=True), self.x_encoding
         assert y is not None
         levels = checked_levels(quantiles, draws, len(encoding.names))
         if isinstance(encoding, Tabular):
@@ -308,7 +308,7 @@ class Model(nn.Module):
             parts, axis = list(map(self.generate, *(v.split(step) for v in (z, y, features)))), 0
         return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 
-    def _encoded_given(
+    def encoded_given(
         self, n: int, given: Any, name: str = "n", lenient: bool = False
     ) -> Tensor | None:
         """Check a request for `n` samples of each condition."""

@@ -72,7 +72,7 @@ def test_the_masses_add_up_to_one_and_are_those_of_the_draws(data, given):
     encoding = data.cell_encoding()
     torch.manual_seed(0)
     latent = empty_particles(encoding, 0, 8, 1)
-    start_particles(latent, encoding, encoding.encode(data.raw_train.x))
+    start_particles(latent, encoding, encoding.encode(data.raw_train.x), None)
     for parameter in (latent.net.weight, latent.net.linear):
         parameter.data.normal_(std=0.3)
     sizes = [cells.size for cells in encoding.cells]

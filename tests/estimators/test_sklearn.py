@@ -27,6 +27,10 @@ def test_pipelines_are_cross_validated():
     assert cross_val_score(Classifier(max_steps=40), X, Y > 0, cv=2, scoring="roc_auc").min() > 0.95
 
 
+def test_with_no_limit_held_out_rows_end_the_fit():
+    assert Classifier().fit(X[:100], Y[:100] > 0).score(X[100:], Y[100:] > 0) > 0.9
+
+
 def test_quantiles_and_draws_have_the_noise_of_the_rows():
     regressor = Regressor(max_steps=100).fit(X, Y)
     low, high = regressor.predict_quantiles(X).T

@@ -82,3 +82,22 @@ def test_each_stage_has_its_curve_and_a_resume_replaces_steps(tmp_path):
     assert panels[2].lines[0].get_xydata().tolist() == [[1, 5], [2, 3]]
     with pytest.raises(InputError, match="can't be read"):
         figures.training_curves(tmp_path / "absent.csv")
+
+
+def test_a_corner_plot_shows_one_posterior_and_a_truth_far_from_it():
+    y = RNG.normal(size=(500, 1))
+    model, _ = fitted(y * [1, -2, 0] + RNG.normal(0, 0.1, (500, 3)), y)
+    figure = figures.corner(model, [[1.0]], ["x0", "x1"], truth=[1, 5])
+    first, pair, second = figure.axes
+    assert (pair.get_xlabel(), pair.get_ylabel()) == ("x0", "x1")
+    np.testing.assert_allclose(pair.lines[0].get_xydata().mean(0), [1, -2], atol=0.05)
+    assert pair.get_xlim() == first.get_xlim()
+    assert pair.get_ylim()[1] == second.get_xlim()[1] > 5
+    assert len(figures.corner(model, [[1.0]]).axes) == 6
+    for options, message in (
+        ({"given": [[0.0], [1.0]]}, "one condition"),
+        ({"given": [[0.0]], "columns": ["x9"]}, "no column 'x9'"),
+        ({"given": [[0.0]], "truth": [1]}, "needs 3 values"),
+    ):
+        with pytest.raises(InputError, match=message):
+            figures.corner(model, **options)
