@@ -1,11 +1,9 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 
 from lgan import metrics
 from lgan.errors import InputError
+from tests.distributed import processes
 
 VALUES = torch.randn(30, 23, 2, generator=torch.Generator().manual_seed(0))
 CLOUDS = VALUES[:, :3].unbind(dim=1)
@@ -37,12 +35,11 @@ def compute_all(*shares):
     return results
 
 
-def run_rank(rank, folder):
-    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+def run_rank():
+    rank = torch.distributed.get_rank()
     uneven = compute_all([slice(23, 30), slice(0, 23)][rank])
     one_empty = compute_all([slice(0, 0), slice(0, 30)][rank])
-    torch.save([uneven, one_empty], f"{folder}/{rank}.pt")
-    torch.distributed.destroy_process_group()
+    return [uneven, one_empty]
 
 
 @pytest.mark.parametrize(
@@ -64,16 +61,9 @@ def test_the_order_of_batches_changes_nothing():
     torch.testing.assert_close(shuffled, compute_all(slice(0, 30)), rtol=0, atol=0)
 
 
-def test_two_ranks_equal_one_with_uneven_and_empty_shares(tmp_path):
-    ranks = [subprocess.Popen([sys.executable, __file__, rank, tmp_path]) for rank in "01"]
-    try:
-        assert [rank.wait(timeout=300) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+def test_two_ranks_equal_one_with_uneven_and_empty_shares():
     expected = [compute_all(slice(0, 30))] * 2
-    for rank in "01":
-        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), expected, rtol=0, atol=0)
+    torch.testing.assert_close(processes.results(2, run_rank), [expected] * 2, rtol=0, atol=0)
 
 
 def test_missing_rows_are_named():
@@ -81,7 +71,3 @@ def test_missing_rows_are_named():
     metric.update(CLOUDS[0])
     with pytest.raises(InputError, match="no training_rows"):
         metric.compute()
-
-
-if __name__ == "__main__":
-    run_rank(int(sys.argv[1]), sys.argv[2])

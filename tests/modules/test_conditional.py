@@ -75,7 +75,7 @@ def test_mode_weights_follow_a_class_label_with_no_bridge():
     labels = random.choice(["rare", "common"], 10_000)
     is_high = random.random(10_000) < np.where(labels == "rare", 0.1, 0.7)
     x = np.where(is_high, 5.0, -5.0) + 0.2 * random.normal(size=10_000)
-    samples = fit(x, labels, max_steps=2500).sample(5000, given=["rare", "common"], seed=0)
+    samples = fit(x, labels, max_steps=1200).sample(5000, given=["rare", "common"], seed=0)
     assert (samples > 0).mean(1) == pytest.approx([0.1, 0.7], abs=0.03)
     assert (abs(samples) < 4).mean() < 0.01
 
