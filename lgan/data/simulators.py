@@ -180,7 +180,7 @@ def _non_finite(values: Any) -> np.ndarray:
         bad = ~values.isfinite()
     else:
         bad = ~np.isfinite(values) if values.dtype.kind in "fc" else np.zeros(len(values), bool)
-    return np.asarray(bad).reshape(len(values), -1).any(axis=1)
+    return np.asarray(np.asarray(bad).reshape(len(values), -1).any(axis=1))
 
 
 def _refusal(rows: RawRows, name: str, bad: np.ndarray) -> InputError:
